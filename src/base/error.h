@@ -1,0 +1,39 @@
+// The one exception for failures that a user can cause, and the means to word it.
+#pragma once
+
+#include <cstdint>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace spanwise {
+
+// A failed query. The message is one line that names the thing, the cause and the way out.
+class Error : public std::runtime_error {
+ public:
+  // The message is the parts, streamed one after another.
+  template <class... Parts>
+  explicit Error(std::string_view first, const Parts&... rest)
+      : std::runtime_error(Concatenate(first, rest...)) {}
+
+ private:
+  template <class... Parts>
+  static std::string Concatenate(const Parts&... parts) {
+    std::ostringstream text;
+    text.imbue(std::locale::classic());
+    (text << ... << parts);
+    return text.str();
+  }
+};
+
+// "9,412".
+std::string FormatCount(int64_t count);
+
+// "2.6 GB", in powers of 1,000.
+std::string FormatBytes(int64_t bytes);
+
+// The start of UTF-8 `text` in double quotes, on one line, cut between characters.
+std::string Excerpt(std::string_view text);
+
+}  // namespace spanwise

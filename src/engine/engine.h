@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "base/poll.h"
+#include "base/settings.h"
+#include "kv/context.h"
+#include "model/config.h"
+#include "text/chat_layout.h"
+#include "text/tokenizer.h"
+
+namespace spanwise {
+
+class Runner;
+
+// One model, its KV and the thread that runs it. Work is given to it through a JobGroup, and no
+// group may outlive it. Destroying it returns all its memory. Safe to share between threads.
+class Engine {
+ public:
+  // Reads the config, the tokenizer and the chat layout in `folder`, but not yet the weights.
+  // `settings.model` is what messages call the model. Throws an Error for one that we cannot read.
+  Engine(Settings settings, std::filesystem::path folder);
+  // The same, where `settings.model` is the folder.
+  explicit Engine(const Settings& settings) : Engine(settings, settings.model) {}
+  ~Engine();
+
+  const Settings& settings() const { return settings_; }
+  const ModelConfig& config() const { return config_; }
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  const ChatLayout& chat() const { return chat_; }
+
+  // Loads the weights unless that is done, and returns the seconds it took or 0. A JobGroup calls
+  // this itself.
+  double Load(const Poll& poll = NeverStop);
+
+  // The context that holds nothing. Needs the weights loaded.
+  Context Root() const;
+
+  // Needs the weights loaded.
+  Runner& runner() const;
+
+ private:
+  const Settings settings_;
+  const std::filesystem::path folder_;
+  const ModelConfig config_;
+  const Tokenizer tokenizer_;
+  const ChatLayout chat_;
+  std::timed_mutex loading_;
+  std::unique_ptr<Runner> runner_;
+};
+
+}  // namespace spanwise

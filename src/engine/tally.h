@@ -1,0 +1,68 @@
+// The figures of one query.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+namespace spanwise {
+
+class Context;
+class CostModel;
+class LeastWork;
+
+struct Stats {
+  // Jobs that the model finished.
+  int64_t model_calls = 0;
+  // Their prompt tokens, as if nothing were shared.
+  int64_t requested_tokens = 0;
+  // The prompt tokens that went through the model.
+  int64_t fresh_tokens = 0;
+  // Fresh tokens beyond the least that unlimited KV memory would need for the same calls.
+  int64_t regret_tokens = 0;
+  int64_t generated_tokens = 0;
+  // Since the query began, and until its first answer or generated token, less `load_seconds`.
+  double seconds = 0;
+  double first_token_seconds = 0;
+  double load_seconds = 0;
+  // The least time in which this machine could do the query's arithmetic and read its weights.
+  double speed_of_light_seconds = 0;
+
+  // Every figure under the name that users see.
+  std::vector<std::pair<std::string_view, std::variant<int64_t, double>>> Named() const;
+};
+
+// Counts a query's work as it happens. Its clock starts when it is made.
+// Safe to share between threads.
+class Tally {
+ public:
+  Tally();
+  ~Tally();
+
+  Stats Snapshot() const;
+  // Stops the clock.
+  void Finish();
+
+  // For the engine.
+  void AddLoad(double seconds);
+  void AddFresh(int64_t tokens);
+  void AddGenerated();
+  void AddCall(const Context& prompt, int64_t generated, const CostModel& cost);
+
+ private:
+  double Elapsed() const;
+
+  mutable std::mutex mutex_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::optional<double> finished_;
+  Stats stats_;
+  std::unique_ptr<LeastWork> least_;
+};
+
+}  // namespace spanwise

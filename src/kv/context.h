@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/token.h"
+
+namespace spanwise {
+
+class Forest;
+
+// What a model has read: tokens in order, among which independent spans may stand side by side.
+// Making a context computes nothing; the first job that needs its KV does. That KV then stays in
+// memory while this handle, or any extension of it, lives. Dropping the last handle makes the pages
+// evictable; that is all there is to "rewind". Only when no job could run otherwise is held KV
+// given up, to be computed again on its next use, so that holding handles cannot deadlock.
+// Cheap to copy. Safe to share between threads. May outlive its engine.
+class Context {
+ public:
+  // This context, followed by `tokens`, which attend to all of it.
+  Context Extend(std::span<const Token> tokens) const;
+
+  // This context, followed by independent spans. Each of `spans` must be an extension of `opening`
+  // and contributes what it adds to it, with the KV that it has there: nothing is copied. All start
+  // at the same position, and what extends the result stands after the longest and attends to all.
+  // Their order, which only decides the order of sums, is made canonical.
+  Context Combine(const Context& opening, std::span<const Context> spans) const;
+
+  // How many tokens the next token attends to.
+  int64_t size() const;
+  // The position of the next token: `size()`, less what spans overlap.
+  int64_t position() const;
+
+  // A run of tokens that were read in order, for counting work apart from the cache.
+  struct Strand {
+    // Equal for strands that attend to equal things before their first token.
+    uint64_t origin = 0;
+    int64_t tokens_before = 0;
+    std::vector<Token> tokens;
+  };
+  // All the strands whose KV this context needs, those of its spans included.
+  std::vector<Strand> Strands() const;
+
+ private:
+  friend class Forest;
+  struct Hold;
+  explicit Context(std::shared_ptr<const Hold> hold) : hold_(std::move(hold)) {}
+
+  std::shared_ptr<const Hold> hold_;
+};
+
+}  // namespace spanwise

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/tokenizer.h"
+
+namespace spanwise {
+
+enum class Role { kSystem, kUser, kAssistant };
+
+// Part of a prompt, as the model reads it and as a person would.
+struct Piece {
+  std::string text;
+  std::vector<Token> tokens;
+};
+
+// How a model wants a chat written. Only this makes control tokens. A whole prompt is
+// Start(has_system), a Turn for each message, then Cue(). Safe to share between threads.
+class ChatLayout {
+ public:
+  // Recognizes the chat template in `folder`, or throws an Error. `tokenizer` must outlive this.
+  ChatLayout(const std::filesystem::path& folder, const Tokenizer& tokenizer);
+
+  // What comes before the first message: the start token, if the model has one, and the model's
+  // default system turn unless the chat opens with a system message. Never depends on the date.
+  Piece Start(bool has_system) const;
+
+  // One whole message, with its role's opening and closing.
+  Piece Turn(Role role, std::string_view content) const;
+
+  // The same, where the content is `parts` joined, and each part is tokenized on its own.
+  Piece Turn(Role role, std::span<const std::string> parts) const;
+
+  // What opens the assistant's answer. For a thinking model, it closes an empty thinking block.
+  Piece Cue() const;
+
+  // The token with which the model ends its turn.
+  Token end_of_turn() const;
+};
+
+}  // namespace spanwise

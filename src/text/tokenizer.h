@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+
+namespace spanwise {
+
+// A byte-level BPE tokenizer. Safe to share between threads.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json in `folder`. Throws an Error that names whatever in it we cannot follow.
+  explicit Tokenizer(const std::filesystem::path& folder);
+  ~Tokenizer();
+
+  // The tokens of users' text. Text that spells a control token stays text.
+  // Throws an Error if `text` is not UTF-8.
+  std::vector<Token> Encode(std::string_view text) const;
+
+  // The text of `tokens`, without control tokens. Always valid UTF-8.
+  std::string Decode(std::span<const Token> tokens) const;
+
+  // The control token with this spelling.
+  std::optional<Token> FindControl(std::string_view spelling) const;
+
+  // One more than the largest token.
+  int size() const;
+
+  // The most bytes of text that one token can stand for.
+  int longest_token() const;
+
+ private:
+  struct Tables;
+  std::unique_ptr<const Tables> tables_;
+};
+
+}  // namespace spanwise

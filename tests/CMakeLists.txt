@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+
+# One test program for each layer, of every source file in the layer's folder.
+foreach(layer base text backend model kv engine span)
+  file(GLOB sources CONFIGURE_DEPENDS ${layer}/*.cpp)
+  if(NOT sources)
+    continue()
+  endif()
+  add_executable(${layer}_test ${sources})
+  target_include_directories(${layer}_test PRIVATE .)
+  target_compile_options(${layer}_test PRIVATE -O1)
+  target_compile_definitions(${layer}_test PRIVATE
+    SPANWISE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  target_link_libraries(${layer}_test PRIVATE
+    spanwise_${layer} GTest::gtest_main nlohmann_json::nlohmann_json)
+  add_test(NAME ${layer} COMMAND ${layer}_test)
+endforeach()
