@@ -1,0 +1,47 @@
+"""Writes the models and the expected values under tests/fixtures.
+
+Needs torch, transformers and tokenizers, and downloads SmolLM2-135M-Instruct. Everything is seeded.
+"""
+
+import shutil
+from pathlib import Path
+
+import torch
+from fixtures import decoders, pipelines
+from fixtures.pipelines import FIXTURES, write_json
+
+ANSWERS = ("Yes", "No", "yes", "no")
+# Trained on often enough to be merged, so that a cut in the wrong place changes the tokens.
+FREQUENT = (*ANSWERS, "\n\n", "\n\n\n", " \n", ".\n", "    ", "'s", "'S", "'ſa", "2024", "\xa0\xa0")
+
+
+def make_model(name: str, seed: int) -> None:
+    folder = FIXTURES / "models" / name
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+
+    pipeline = pipelines.PIPELINES[name]
+    corpus = (Path(__file__).parent / "fixtures" / "corpus.txt").read_text(encoding="utf-8")
+    tokenizer = pipelines.train(pipeline, [corpus, *FREQUENT * 20], size=500)
+    if any(tokenizer.token_to_id(answer) is None for answer in ANSWERS):
+        raise ValueError(f"an answer is not one token of {name}")
+    pipelines.save(pipeline, tokenizer, folder)
+
+    token_ids = {
+        "bos_token_id": pipeline.bos and tokenizer.token_to_id(pipeline.bos),
+        "eos_token_id": tokenizer.token_to_id(pipeline.eos),
+    }
+    decoders.save(decoders.DECODERS[name], token_ids, seed, folder)
+    write_json(folder / "expected.json", decoders.expected(folder, tokenizer.get_vocab_size(), seed))
+
+
+def main() -> None:
+    torch.set_grad_enabled(False)
+    torch.set_num_threads(1)
+    for seed, name in enumerate(pipelines.PIPELINES):
+        make_model(name, seed)
+    write_json(FIXTURES / "smollm2-135m.json", decoders.expected_of_smollm2())
+
+
+if __name__ == "__main__":
+    main()
