@@ -11,10 +11,10 @@
 
 namespace spanwise {
 
-inline constexpr int64_t kMaxQueryBytes = 64'000'000;
+inline constexpr int64_t kMaxQueryBytes = 32'000'000;
 inline constexpr int kMaxQueryDepth = 100;
-inline constexpr int64_t kMaxQueryNodes = 100'000;
-// With repeats multiplied out.
+// These two count what is in a repeat once for each sample.
+inline constexpr int64_t kMaxQueryNodes = 200'000;
 inline constexpr int64_t kMaxQueryGenerations = 10'000;
 
 struct SpanOptions {

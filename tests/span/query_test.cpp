@@ -1,0 +1,204 @@
+#include "span/query.h"
+
+#include <random>
+
+#include "base/json.h"
+#include "support/testing.h"
+
+namespace spanwise {
+namespace {
+
+constexpr std::string_view kSExpression = R"q(; A comment (with a parenthesis).
+(g (x (system "Be brief; be kind.")
+      (plus (repeat 2 (g (user "héllo") :temperature 1 :seed 7)) ; Another.
+            (seq (user "a") (par (assistant "b"))))
+      (cross) (+))
+   :max_tokens 64 :model "m"))q";
+
+constexpr std::string_view kJson = R"q({"g": {"max_tokens": 64, "model": "m", "input": {"cross": [
+  {"system": "Be brief; be kind."},
+  {"plus": [{"repeat": {"n": 2, "g": {"input": {"user": "héllo"}, "temperature": 1, "seed": 7}}},
+            {"seq": [{"user": "a"}, {"par": [{"assistant": "b"}]}]}]},
+  {"cross": []}, {"plus": []}]}}})q";
+
+testing::AssertionResult Refused(std::string_view text, std::string_view cause) {
+  return FailsWith([&] { ParseSpanQuery(text); }, cause);
+}
+
+std::string Times(std::string_view text, int64_t count) {
+  std::string all;
+  for (int64_t i = 0; i < count; ++i) all += text;
+  return all;
+}
+
+std::string AsWindowsSavesIt(std::string_view text) {
+  std::string saved = "\xEF\xBB\xBF";
+  for (const char c : text) saved += c == '\n' ? "\r\n" : std::string(1, c);
+  return saved;
+}
+
+TEST(SpanQuery, BothSyntaxesGiveOneTree) {
+  const SpanNode query = ParseSpanQuery(kSExpression);
+  EXPECT_EQ(query, ParseSpanQuery(kJson));
+  EXPECT_EQ(query.options, (SpanOptions{.model = "m", .max_tokens = 64}));
+  const SpanNode& input = query.children.at(0);
+  ASSERT_EQ(input.children.size(), 4);
+  EXPECT_EQ(input.children[0], (SpanNode{.role = Role::kSystem, .text = "Be brief; be kind."}));
+  const SpanNode& repeat = input.children[1].children.at(0);
+  EXPECT_EQ(repeat.count, 2);
+  EXPECT_EQ(repeat.children.at(0).options, (SpanOptions{.temperature = 1, .seed = 7}));
+}
+
+TEST(SpanQuery, OptionsThatAreAbsentNullOrZeroTakeTheDefaults) {
+  for (const std::string options :
+       {"", R"(, "max_tokens": 0)", R"(, "max_tokens": null, "temperature": null)"}) {
+    const SpanNode query = ParseSpanQuery(R"({"g": {"input": {"user": "a"})" + options + "}}");
+    EXPECT_EQ(query.options, (SpanOptions{.max_tokens = 512, .temperature = 0.6F}));
+  }
+}
+
+TEST(SpanQuery, ReadsNumbersAndOptionsBeforeTheInput) {
+  EXPECT_EQ(ParseSpanQuery(R"((g :temperature .25 :seed 18446744073709551615(user"a")))").options,
+            (SpanOptions{.temperature = 0.25F, .seed = UINT64_MAX}));
+}
+
+TEST(SpanQuery, ReadsEscapesAndRawLineBreaks) {
+  const SpanNode query =
+      ParseSpanQuery("(g (user \"\\\"a\\\\\\n\\t\\u00e9\\ud83d\\ude00\\u0000 ; b\n\tc\\\\\"))");
+  EXPECT_EQ(query.children.at(0).text, std::string("\"a\\\n\té😀") + '\0' + " ; b\n\tc\\");
+}
+
+TEST(SpanQuery, ByteOrderMarkAndCarriageReturnsChangeNothing) {
+  for (const std::string_view text : {kSExpression, kJson, {"(g (user \"two\nlines\"))\n"}}) {
+    EXPECT_EQ(ParseSpanQuery(AsWindowsSavesIt(text)), ParseSpanQuery(text));
+  }
+  EXPECT_TRUE(Refused(AsWindowsSavesIt("(g (usr))"), "line 1, column 4:"));
+  EXPECT_TRUE(Refused(AsWindowsSavesIt("{\n \"é\" 1}"), "line 2, column 6:"));
+}
+
+TEST(SpanQuery, NamesThePlaceAndCauseInAnSExpression) {
+  const std::vector<std::pair<std::string_view, std::string_view>> cases = {
+      {" ; nothing", "The query is empty."},
+      {"hello", "line 1, column 1: expected a node"},
+      {"()", "line 1, column 2: expected the name of a node"},
+      {"(g\n  (x (user \"a\")", "line 2, column 3: this ( is never closed"},
+      {"(g (user \"a))", "line 1, column 10: this \" is never closed"},
+      {"(g (user \"é\")))", "line 1, column 15: there is more after"},
+      {R"((g (user "a\q")))", "line 1, column 12: unknown escape"},
+      {R"((g (user "\ud83d")))", "line 1, column 10: a \\u escape"},
+      {"(g (user a))", "line 1, column 10: user takes one text"},
+      {R"((g (user "a" "b")))", "line 1, column 14: user takes one text"},
+      {R"((g (user "a") (user "b")))", "line 1, column 15: g takes one input"},
+      {"(g :seed 1)", "line 1, column 1: g needs an input"},
+      {R"((g (user "a") :seed))", "column 20: expected a number"},
+      {R"((g (user "a") :temperature nan))", "column 28: expected a number"},
+      {R"((g (user "a") :seed 1 :seed 1))", "column 23: \":seed\" is given twice"},
+      {R"((x (g (user "a") :stop "b")))", "column 4: the option \"stop\" is not supported"},
+      {R"((g (user "a") :seed -1))", "seed must be a whole number"},
+      {R"((g (user "a") :max_tokens 1.5))", "max_tokens must be a whole number"},
+      {R"((g (user "a") :max_tokens 2147483648))", "max_tokens must be a whole number"},
+      {R"((g (user "a") :temperature -1))", "temperature must be finite and at least 0"},
+      {R"((g (user "a") :temperature 1e60))", "temperature must be finite and at least 0"},
+      {R"((g (user "a") :model 3))", "model takes a text"},
+      {R"((g (zip (user "a"))))", "column 4: the node \"zip\" is not supported"},
+      {R"((repeat (g (user "a"))))", "repeat takes a number and one g"},
+      {R"((repeat 2 (user "a")))", "column 11: repeat takes a number and one g"},
+      {R"((repeat 0 (g (user "a"))))", "n must be a whole number from 1"},
+      {"(x (repeat 2 (g (user \"a\")))\n (g (x (+))))", "line 2, column 2: g has no message"},
+      {R"((user "a"))", "no g reads this message"},
+      {R"((x (system "a") (g (user "b"))))", "column 4: no g reads this message"},
+      {"(+ (x))", "The query generates nothing."},
+      {"(g (user \"a\xFF\"))", "line 1, column 12: it is not valid UTF-8"},
+      {"; \xED\xA0\x80\n(g (user \"a\"))", "line 1, column 3: it is not valid UTF-8"},
+  };
+  for (const auto& [text, cause] : cases) EXPECT_TRUE(Refused(text, cause)) << text;
+}
+
+TEST(SpanQuery, NamesThePlaceAndCauseInJson) {
+  const std::vector<std::pair<std::string_view, std::string_view>> cases = {
+      {"{\"g\":\n  }", "line 2, column 3: it is not valid JSON"},
+      {R"({"g": {)", "line 1, column 8: it is not valid JSON"},
+      {R"({"g": 1e999})", "a number is too large"},
+      {R"({"user": "a", "user": "a"})", "column 20: the key \"user\" is given twice"},
+      {R"({"user": "a", "system": "b"})", "a node is an object with one key"},
+      {"{\"user\": \"\xC3\"}", "line 1, column 11: it is not valid UTF-8"},
+      {{"{\"g\": {\"input\": {\"user\": \"\"}}}\0}", 32}, "column 31: it holds a zero byte"},
+      {R"({"g": {"input": {"cross": [{"user": ""}, {"plus": [7]}]}}})",
+       "at g.cross[1].plus[0]: a node is an object"},
+      {R"({"g": {"input": {"user": 3}}})", "at g.user: user takes a text"},
+      {R"({"g": {"input": {"plus": {}}}})", "at g.plus: plus takes an array"},
+      {R"({"g": []})", "at g: g needs an input"},
+      {R"({"g": {"input": {"user": ""}, "schema": null}})", "the option \"schema\" is not"},
+      {R"({"g": {"input": {"user": ""}, "temperature": "1"}})", "temperature must be a number"},
+      {R"({"map": {"inputs": ["a"]}})", "the node \"map\" is not supported"},
+      {R"({"repeat": {"n": 2}})", "at repeat: repeat needs n and g"},
+      {R"({"repeat": {"n": 2, "k": 1}})", "the option \"k\" is not supported"},
+      {R"({"par": [{"repeat": {"n": 2, "g": {"input": {"seq": []}}}}]})",
+       "at par[0].repeat.g: g has no message"},
+  };
+  for (const auto& [text, cause] : cases) EXPECT_TRUE(Refused(text, cause)) << text;
+}
+
+TEST(SpanQuery, LimitsDepth) {
+  const auto list = [](int depth) {
+    return Times("(g ", depth - 1) + "(user \"\")" + Times(")", depth - 1);
+  };
+  const auto json = [](int depth) {
+    return Times(R"({"g": {"input": )", depth - 1) + R"({"user": ""})" + Times("}}", depth - 1);
+  };
+  EXPECT_EQ(ParseSpanQuery(list(kMaxQueryDepth)), ParseSpanQuery(json(kMaxQueryDepth)));
+  for (const int depth : {kMaxQueryDepth + 1, 50'000}) {
+    EXPECT_TRUE(Refused(list(depth), "more than 100 nodes deep"));
+    EXPECT_TRUE(Refused(json(depth), "more than 100 nodes deep"));
+  }
+}
+
+TEST(SpanQuery, LimitsSizeWithRepeatsMultipliedOut) {
+  EXPECT_TRUE(Refused(std::string(kMaxQueryBytes + 1, ' '), "the limit is 32,000,000"));
+  EXPECT_TRUE(Refused("(x " + Times("(x)", kMaxQueryNodes) + ")", "more than 200,000 nodes"));
+  EXPECT_TRUE(Refused("{\"cross\": [" + Times("0,", 6 * kMaxQueryNodes), "than 200,000 nodes"));
+  EXPECT_TRUE(Refused("(repeat 1000 (g (x " + Times("(user \"\")", 200) + ")))", "200,000 nodes"));
+  EXPECT_EQ(ParseSpanQuery(R"((repeat 100 (g (repeat 99 (g (user "a"))))))").count, 100);
+  EXPECT_TRUE(Refused(R"((repeat 100 (g (repeat 100 (g (user "a"))))))", "10,000 generations"));
+  EXPECT_TRUE(Refused(Times("(repeat 10000 (g ", 40) + "(user \"\")" + Times("))", 40),
+                      "10,000 generations"));
+}
+
+TEST(SpanQuery, ChecksATreeThatWasBuiltInCode) {
+  SpanNode query{.kind = SpanNode::Kind::kGenerate};
+  EXPECT_TRUE(FailsWith([&] { CheckSpanQuery(query); }, "at g: g takes one input"));
+  query.children.push_back({.text = "a"});
+  EXPECT_NO_THROW(CheckSpanQuery(query));
+  query.options.max_tokens = 0;
+  EXPECT_TRUE(FailsWith([&] { CheckSpanQuery(query); }, "max_tokens must be at least 1"));
+}
+
+TEST(SpanQuery, DamagedTextIsReadOrRefusedInOneLineOfUtf8) {
+  const std::vector<std::string_view> pieces = {
+      "(", ")", "\"", "\\", ";", "\n", "\r", ":", "{",    "}",   "[",    "]",
+      ",", "g", " ",  "-",  "0", "e9", "é",  "",  "\xC3", "\\u", "null", "(repeat 9 "};
+  std::mt19937 random(1);
+  int read = 0;
+  constexpr int kTrials = 10'000;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    std::string text(trial % 2 == 0 ? kSExpression : kJson);
+    for (int edits = 1 + trial % 3; edits > 0; --edits) {
+      const size_t at = random() % (text.size() + 1);
+      const size_t length = random() % 8 == 0 ? random() % 40 : random() % 2;
+      text.replace(at, length, pieces[random() % pieces.size()]);
+    }
+    try {
+      ParseSpanQuery(text);
+      ++read;
+    } catch (const Error& error) {
+      const std::string message = error.what();
+      ASSERT_EQ(message.find_first_of("\r\n"), std::string::npos) << text;
+      ASSERT_NO_THROW(Json(message).dump()) << text;
+    }
+  }
+  EXPECT_GT(read, kTrials / 20);
+  EXPECT_LT(read, kTrials / 2);
+}
+
+}  // namespace
+}  // namespace spanwise
