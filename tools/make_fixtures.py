@@ -3,11 +3,14 @@
 Needs torch, transformers and tokenizers, and downloads SmolLM2-135M-Instruct. Everything is seeded.
 """
 
+import random
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
-from fixtures import decoders, pipelines
+
+from fixtures import decoders, jinja_cases, pipelines, texts
 from fixtures.pipelines import FIXTURES, write_json
 
 ANSWERS = ("Yes", "No", "yes", "no")
@@ -32,7 +35,24 @@ def make_model(name: str, seed: int) -> None:
         "eos_token_id": tokenizer.token_to_id(pipeline.eos),
     }
     decoders.save(decoders.DECODERS[name], token_ids, seed, folder)
-    write_json(folder / "expected.json", decoders.expected(folder, tokenizer.get_vocab_size(), seed))
+    write_json(
+        folder / "expected.json", decoders.expected(folder, tokenizer.get_vocab_size(), seed)
+    )
+
+
+def expected_text(folder: Path) -> dict[str, Any]:
+    """What `tokenizers` and `apply_chat_template` make of awkward texts and chats."""
+    plain = texts.plain_tokenizer(folder)
+    generator = random.Random(0)
+    strings = [*texts.AWKWARD, *(texts.random_text(generator) for _ in range(60))]
+    runs = [[generator.randrange(10, 500) for _ in range(8)] for _ in range(30)]
+    chats = [texts.random_chat(generator) for _ in range(12)]
+    prompt = texts.chat_oracle(folder)
+    return {
+        "encode": [[text, plain.encode(text, add_special_tokens=False).ids] for text in strings],
+        "decode": [[run, plain.decode(run)] for run in runs],
+        "chats": [[chat, *prompt(chat)] for chat in chats],
+    }
 
 
 def main() -> None:
@@ -40,6 +60,8 @@ def main() -> None:
     torch.set_num_threads(1)
     for seed, name in enumerate(pipelines.PIPELINES):
         make_model(name, seed)
+        write_json(FIXTURES / "text" / f"{name}.json", expected_text(FIXTURES / "models" / name))
+    write_json(FIXTURES / "text" / "jinja.json", jinja_cases.expected(), indent=1)
     write_json(FIXTURES / "smollm2-135m.json", decoders.expected_of_smollm2())
 
 

@@ -13,6 +13,12 @@ namespace spanwise {
 
 enum class Role { kSystem, kUser, kAssistant };
 
+// Whether a message opens its chat. Llama 3.1 and later put two lines of dates in a system message
+// that does. Every other turn is the same wherever it stands.
+enum class Place { kFirst, kLater };
+
+class ChatTemplate;
+
 // Part of a prompt, as the model reads it and as a person would.
 struct Piece {
   std::string text;
@@ -31,16 +37,33 @@ class ChatLayout {
   Piece Start(bool has_system) const;
 
   // One whole message, with its role's opening and closing.
-  Piece Turn(Role role, std::string_view content) const;
+  Piece Turn(Role role, std::string_view content, Place place = Place::kFirst) const;
 
   // The same, where the content is `parts` joined, and each part is tokenized on its own.
-  Piece Turn(Role role, std::span<const std::string> parts) const;
+  Piece Turn(Role role, std::span<const std::string> parts, Place place = Place::kFirst) const;
 
   // What opens the assistant's answer. For a thinking model, it closes an empty thinking block.
   Piece Cue() const;
 
   // The token with which the model ends its turn.
   Token end_of_turn() const;
+
+ private:
+  struct Format;
+
+  void Learn(const ChatTemplate& chat_template);
+  void Check(const ChatTemplate& chat_template) const;
+  std::string Opening(Role role) const;
+  Piece Markup(const std::string& markup) const;
+
+  const Tokenizer* tokenizer_;
+  const Format* format_ = nullptr;
+  Piece start_;
+  Piece default_start_;
+  Piece closing_;
+  Piece cue_;
+  std::string system_preamble_;
+  bool trims_ = false;
 };
 
 }  // namespace spanwise
