@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(spanwise VERSION 0.1.0 LANGUAGES CXX)
 
 option(SPANWISE_TESTS "Build the C++ tests" OFF)
+option(SPANWISE_PYTHON "Build the Python module and the DuckDB extension" OFF)
 option(SPANWISE_SANITIZE "Build with ASan and UBSan" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -35,6 +36,7 @@ function(spanwise_layer name)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/spanwise>)
   target_link_libraries(spanwise_${name} ${ARGN})
+  set_property(DIRECTORY APPEND PROPERTY SPANWISE_LAYERS ${name})
 endfunction()
 
 set(json $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
@@ -46,6 +48,10 @@ spanwise_layer(kv PUBLIC spanwise_base)
 spanwise_layer(engine PUBLIC spanwise_text spanwise_model spanwise_kv)
 spanwise_layer(span PUBLIC spanwise_engine PRIVATE ${json})
 
+include(cmake/install.cmake)
+if(SPANWISE_PYTHON)
+  include(cmake/python.cmake)
+endif()
 if(SPANWISE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,5 @@
+import sys
+
+from spanwise.cli import main
+
+sys.exit(main())

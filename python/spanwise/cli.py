@@ -1,0 +1,213 @@
+"""The command line. Results go to standard output, and all else to standard error."""
+
+import argparse
+import dataclasses
+import json
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import duckdb
+
+import spanwise
+from spanwise import _output
+from spanwise._core import Error, Query, Settings, all_settings
+from spanwise._settings import check_text, parse_settings
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    try:
+        if argv[:1] == ["bench"]:
+            from spanwise import bench
+
+            return bench.main(argv[1:])
+        args = _parser().parse_args(argv)
+        if args.stats:
+            _check_writable(args.stats)
+        summary, stats = (_sql if args.command == "sql" else _run)(args)
+        sys.stdout.flush()
+        if args.stats:
+            args.stats.write_text(json.dumps(stats, indent=2) + "\n")
+        print(_closing_line(summary, stats), file=sys.stderr)
+        return 0
+    except BrokenPipeError:
+        # Python would try the pipe again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (KeyboardInterrupt, Error, duckdb.Error, OSError, RuntimeError, MemoryError) as error:
+        # DuckDB words a Ctrl-C that it sees itself as a RuntimeError.
+        interrupts = KeyboardInterrupt | duckdb.InterruptException
+        if isinstance(error, interrupts) or error.args == ("Query interrupted",):
+            print("Interrupted.", file=sys.stderr)
+            return 128 + signal.SIGINT
+        print(f"Error: {_one_line(error)}", file=sys.stderr)
+        return 1
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}. See {self.prog} --help.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="spanwise", description=spanwise.__doc__)
+    parser.add_argument("--version", action="version", version=f"spanwise {spanwise.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    settings = "".join(
+        f"\n  {name}={Settings().get(name)}\n      {meaning}" for name, meaning in all_settings()
+    )
+
+    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"settings, with their defaults:{settings}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_argument("--model", help="a Hugging Face name or a folder")
+        command.add_argument(
+            "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting"
+        )
+        command.add_argument("--stats", type=Path, metavar="FILE", help="write the figures as JSON")
+        return command
+
+    sql = add_command("sql", "Run SQL statements and print the last result.")
+    source = sql.add_mutually_exclusive_group(required=True)
+    source.add_argument("query", nargs="?", metavar="QUERY")
+    source.add_argument("-f", "--file", help="read the statements from FILE; - is standard input")
+    sql.add_argument("--db", default=":memory:", metavar="FILE", help="a DuckDB database")
+    target = sql.add_mutually_exclusive_group()
+    target.add_argument("--format", choices=_output.BY_FORMAT, help="table by default")
+    target.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help=", ".join(_output.BY_EXTENSION)
+    )
+
+    run = add_command("run", "Run a span query and print its text.")
+    run.add_argument("file", metavar="FILE", help="JSON or an s-expression; - is standard input")
+    run.add_argument("--format", choices=["text", "json"], default="text")
+
+    commands.add_parser("bench", help="Run the benchmarks.")
+    return parser
+
+
+def _settings(args: argparse.Namespace) -> dict[str, str]:
+    settings = {}
+    for assignment in args.set:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise Error(f"--set takes NAME=VALUE, not {assignment!r}.")
+        settings[name] = value
+    if args.model is not None:
+        settings["model"] = args.model
+    parse_settings(settings)  # Or else a setting called "database" would pass as that argument.
+    return settings
+
+
+def _read(file: str) -> str:
+    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    return data.decode("utf-8-sig", "surrogateescape")
+
+
+def _check_writable(path: Path) -> None:
+    """Spares a long query from failing at its very end."""
+    writable = os.access(path if path.exists() else path.parent, os.W_OK)
+    if path.is_dir() or not path.parent.is_dir() or not writable:
+        raise Error(f"Cannot write {path}: it must be a file in a folder that you can write to.")
+
+
+def _sql(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
+    script = check_text(_read(args.file) if args.query is None else args.query, "The SQL")
+    write = _output.BY_FORMAT[args.format or "table"]
+    if args.output:
+        if args.output.suffix.lower() not in _output.BY_EXTENSION:
+            raise Error(f"-o takes a name that ends in {', '.join(_output.BY_EXTENSION)}.")
+        _check_writable(args.output)
+        write = _output.BY_EXTENSION[args.output.suffix.lower()]
+
+    # The result is held back until every statement has run, so that a failure leaves no part of it.
+    with (
+        tempfile.TemporaryDirectory(dir=args.output and args.output.parent) as scratch,
+        spanwise.connect(check_text(args.db, "The database's name"), **_settings(args)) as con,
+    ):
+        held, rows = Path(scratch, "result"), None
+        con.execute("SET python_enable_replacements = false")
+        start = time.monotonic()
+        statements = con.extract_statements(script)
+        if not statements:
+            raise Error("There is no SQL statement to run.")
+        for statement in statements:
+            result = con.sql(statement)
+            is_select = statement.type == duckdb.StatementType.SELECT
+            if is_select or result.columns not in (["Count"], ["Success"]):
+                rows = write(result, held)
+        figures = con.sql("FROM spanwise_stats(total => true)")
+        stats = dict(zip(figures.columns, figures.fetchall()[0], strict=True))
+        stats["seconds"] = time.monotonic() - start - stats["load_seconds"]
+
+        if args.output and rows is None:
+            raise Error(f"The statements ran, but gave no result to write to {args.output}.")
+        if args.output:
+            held.replace(args.output.resolve())
+        elif rows is not None:
+            with held.open("rb") as file:
+                shutil.copyfileobj(file, sys.stdout.buffer)
+    return _count(rows or 0, "row"), stats
+
+
+def _run(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
+    query = check_text(_read(args.file), "The query")
+    Query.parse(query)  # A malformed query needs no model.
+
+    def draw(stats: dict[str, float]) -> None:
+        tokens = stats["fresh_tokens"] + stats["generated_tokens"]
+        rate = tokens / max(stats["seconds"], 1e-3)
+        line = (
+            f"{_count(tokens, 'token')}, {rate:,.0f} tokens/s" if tokens else "Starting the model"
+        )
+        print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    with spanwise.Engine(**_settings(args)) as engine:
+        try:
+            result = engine.run(query, progress=draw if sys.stderr.isatty() else None)
+        finally:
+            if sys.stderr.isatty():
+                print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    text = result.text
+    if args.format == "json":
+        text = json.dumps(dataclasses.asdict(result), indent=2, ensure_ascii=False)
+    sys.stdout.buffer.write(text.encode() + b"\n")
+    return _count(len(result.generations), "generation"), result.stats
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def _closing_line(summary: str, stats: dict[str, float]) -> str:
+    parts = [summary, _count(stats["model_calls"], "model call")]
+    parts.append(
+        f"{stats['fresh_tokens']:,} of {stats['requested_tokens']:,} prompt tokens computed"
+    )
+    if stats["generated_tokens"]:
+        parts.append(f"{stats['generated_tokens']:,} generated")
+    parts.append(f"{stats['seconds']:.1f} s")
+    loading = f" (and {stats['load_seconds']:.1f} s to load)" if stats["load_seconds"] else ""
+    return ", ".join(parts) + loading
+
+
+def _one_line(error: BaseException) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    # DuckDB opens with the kind of error, and ends with the statement and a pointer into it.
+    text = re.sub(r"^(Invalid Input|Binder) Error: ", "", str(error))
+    return " ".join(re.sub(r"\nLINE (\d+):.*", r" (line \1)", text, flags=re.DOTALL).split())

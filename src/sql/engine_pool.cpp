@@ -1,0 +1,33 @@
+#include "sql/engine_pool.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace spanwise {
+
+std::unique_lock<std::timed_mutex> LockPolling(std::timed_mutex& mutex, const Poll& poll) {
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_for(std::chrono::milliseconds(50))) poll();
+  return lock;
+}
+
+std::shared_ptr<Engine> EnginePool::Open(const Settings& settings,
+                                         const std::filesystem::path& folder, const Poll& poll) {
+  const auto lock = LockPolling(mutex_, poll);
+  for (const Entry& entry : entries_) {
+    if (entry.folder == folder && entry.engine->settings() == settings) return entry.engine;
+  }
+  entries_.push_back({folder, std::make_shared<Engine>(settings, folder)});
+  return entries_.back().engine;
+}
+
+void EnginePool::MakeRoomFor(const Engine& engine, const Poll& poll) {
+  const auto lock = LockPolling(mutex_, poll);
+  for (Entry& entry : entries_) {
+    if (entry.engine.get() == &engine && std::exchange(entry.has_room, true)) return;
+  }
+  std::erase_if(entries_, [](const Entry& entry) { return entry.engine.use_count() == 1; });
+}
+
+}  // namespace spanwise

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/poll.h"
+#include "base/settings.h"
+#include "engine/engine.h"
+
+namespace spanwise {
+
+// Locks `mutex`, polling while it waits.
+std::unique_lock<std::timed_mutex> LockPolling(std::timed_mutex& mutex, const Poll& poll);
+
+// The engines of one database, which all its connections share. Safe to share between threads.
+class EnginePool {
+ public:
+  // The engine with these settings. Its weights may not be loaded yet.
+  std::shared_ptr<Engine> Open(const Settings& settings, const std::filesystem::path& folder,
+                               const Poll& poll);
+
+  // Call before `engine`'s weights are used. The first time, destroys the engines that no query
+  // holds, so that a change of settings does not keep two models in memory.
+  void MakeRoomFor(const Engine& engine, const Poll& poll);
+
+ private:
+  struct Entry {
+    std::filesystem::path folder;
+    std::shared_ptr<Engine> engine;
+    bool has_room = false;
+  };
+
+  std::timed_mutex mutex_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace spanwise

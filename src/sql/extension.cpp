@@ -1,0 +1,19 @@
+#include <duckdb/main/extension/extension_loader.hpp>
+
+#include "sql/connection.h"
+#include "sql/functions.h"
+#include "sql/grammar.h"
+#include "sql/plan_notes.h"
+#include "sql/prompts.h"
+
+extern "C" {
+
+DUCKDB_CPP_EXTENSION_ENTRY(spanwise, loader) {
+  duckdb::DatabaseInstance& database = loader.GetDatabaseInstance();
+  loader.SetDescription("Runs language models inside queries");
+  spanwise::RegisterPrompt(loader);
+  spanwise::RegisterGrammar(database, spanwise::RegisterAiFunctions(loader));
+  spanwise::RegisterPlanNotes(duckdb::DBConfig::GetConfig(database));
+  spanwise::RegisterConnectionState(loader);
+}
+}
