@@ -34,7 +34,6 @@ std::vector<std::vector<ChatMessage>> TrialChats() {
   const ChatMessage user = {Role::kUser, "\n\t Où? <b>\"It's\"</b>\r\n\n{1} \n"};
   const ChatMessage assistant = {Role::kAssistant, "\n Here.\r\n\nOr there. \n"};
   return {
-      {system},
       {user},
       {system, user},
       {{Role::kSystem, ""}, {Role::kUser, ""}, {Role::kAssistant, ""}, user},
