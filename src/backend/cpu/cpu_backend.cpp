@@ -1,0 +1,296 @@
+// Cuts each operation into tasks for the thread pool. How it is cut never changes a result.
+#include "backend/cpu/cpu_backend.h"
+
+#include <cassert>
+
+#include "backend/cpu/attention_plan.h"
+#include "backend/cpu/peaks.h"
+#include "base/arena.h"
+#include "base/thread_pool.h"
+
+namespace spanwise::cpu {
+namespace {
+
+CpuBuffer& Own(Buffer& buffer) { return static_cast<CpuBuffer&>(buffer); }
+CpuOperand& Own(Operand& operand) { return static_cast<CpuOperand&>(operand); }
+CpuKvStore& Own(KvStore& kv) { return static_cast<CpuKvStore&>(kv); }
+const CpuBuffer& Own(const Buffer& buffer) { return static_cast<const CpuBuffer&>(buffer); }
+const CpuOperand& Own(const Operand& operand) { return static_cast<const CpuOperand&>(operand); }
+const CpuMatrix& Own(const Matrix& matrix) { return static_cast<const CpuMatrix&>(matrix); }
+const CpuTable& Own(const Table& table) { return static_cast<const CpuTable&>(table); }
+const CpuNorm* Own(const Norm* norm) { return static_cast<const CpuNorm*>(norm); }
+const CpuAttentionPlan& Own(const AttentionPlan& plan) {
+  return static_cast<const CpuAttentionPlan&>(plan);
+}
+
+template <class Activations>
+Activations& WithRowCount(Activations& activations, size_t rows) {
+  assert(rows <= size_t(activations.most_rows));
+  activations.rows = static_cast<int>(rows);
+  return activations;
+}
+
+// Part number `index` of [0, total), in parts of `size`.
+Range Part(int index, int size, int total) {
+  return {index * size, std::min(total, (index + 1) * size)};
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const std::string& path, std::unique_ptr<Kernels> kernels, int threads)
+      : name_("cpu/" + path),
+        kernels_(std::move(kernels)),
+        sizes_(kernels_->sizes()),
+        pool_(threads),
+        scratch_(threads) {
+    NeedScratch(kMostProductRows * kGroup);
+  }
+
+  std::string name() const override { return name_; }
+
+  double BytesPerWeight() const override {
+    return sizes_.weight_bytes + static_cast<double>(sizes_.scale_bytes) / kGroup;
+  }
+
+  int64_t BytesPerPage(const AttentionShape& shape) const override {
+    return int64_t{2} * shape.layers * shape.kv_heads * RoundUp(shape.head_width, kKeyTile) *
+           sizes_.kv_bytes;
+  }
+
+  Peaks MeasurePeaks(double seconds) override {
+    return cpu::MeasurePeaks(*kernels_, pool_, matrices_, seconds);
+  }
+
+  std::unique_ptr<Matrix> LoadMatrix(std::span<const TensorView> weights,
+                                     std::span<const TensorView> biases) override {
+    std::vector<WeightRow> rows;
+    for (const TensorView& part : weights) {
+      for (int row = 0; row < part.rows; ++row) rows.push_back({&part, row});
+    }
+    rows.resize(RoundUp(rows.size(), kPadding));
+    std::unique_ptr<CpuMatrix> matrix = Pack(rows, weights.front().columns);
+    if (!biases.empty()) matrix->bias = LoadVector(biases);
+    return matrix;
+  }
+
+  std::unique_ptr<Matrix> LoadGated(const TensorView& gate, const TensorView& up) override {
+    std::vector<WeightRow> rows(2 * RoundUp(gate.rows, kPadding));
+    const int half = sizes_.panel_outputs / 2;
+    for (int row = 0; row < gate.rows; ++row) {
+      const int place = row / half * 2 * half + row % half;
+      rows[place] = {&gate, row};
+      rows[place + half] = {&up, row};
+    }
+    return Pack(rows, gate.columns);
+  }
+
+  std::unique_ptr<Table> LoadTable(const TensorView& rows) override {
+    auto table = std::make_unique<CpuTable>();
+    table->view = rows;
+    return table;
+  }
+
+  std::unique_ptr<Norm> LoadNorm(const TensorView& gains, float epsilon) override {
+    auto norm = std::make_unique<CpuNorm>();
+    norm->gains = LoadVector({&gains, 1});
+    norm->width = gains.columns;
+    norm->epsilon = epsilon;
+    return norm;
+  }
+
+  std::unique_ptr<Buffer> NewBuffer(int most_rows, int width) override {
+    auto buffer = std::make_unique<CpuBuffer>();
+    buffer->most_rows = most_rows;
+    buffer->width = width;
+    // The extra line keeps a column's elements from falling into one set of the cache.
+    buffer->stride = RoundUp(width, kPadding) + 16;
+    buffer->data = arena_.New<float>(size_t(most_rows) * buffer->stride);
+    return buffer;
+  }
+
+  std::unique_ptr<Operand> NewOperand(int most_rows, int width) override {
+    auto operand = std::make_unique<CpuOperand>();
+    operand->most_rows = most_rows;
+    operand->depth = RoundUp(width, kPadding);
+    operand->data = arena_.New<std::byte>(size_t(DivideUp(most_rows, kTileRows)) *
+                                          DivideUp(width, kGroup) * sizes_.tile_bytes);
+    return operand;
+  }
+
+  std::unique_ptr<KvStore> NewKvStore(const AttentionShape& shape, int pages) override {
+    auto kv = std::make_unique<CpuKvStore>();
+    kv->shape = shape;
+    kv->padded_width = RoundUp(shape.head_width, kKeyTile);
+    kv->data = arena_.New<std::byte>(RoundUp(int64_t{pages}, kSlab) * BytesPerPage(shape));
+    NeedScratch(
+        AttentionScratch(MostBandRows(shape) * shape.heads / shape.kv_heads, shape.head_width));
+    return kv;
+  }
+
+  void Embed(const Table& table, std::span<const Token> tokens, float scale, Buffer& out) override {
+    const CpuBuffer& to = WithRowCount(Own(out), tokens.size());
+    ForRows(to.rows, [&](Range rows) {
+      for (int row = rows.begin; row < rows.end; ++row) {
+        kernels_->Widen(Own(table).view, tokens[row], to.Row(row));
+        for (float& element : std::span(to.Row(row), to.width)) element *= scale;
+      }
+    });
+  }
+
+  void SelectRows(const Buffer& in, std::span<const int> rows, Buffer& out) override {
+    const CpuBuffer& to = WithRowCount(Own(out), rows.size());
+    for (int i = 0; i < to.rows; ++i) {
+      std::memmove(to.Row(i), Own(in).Row(rows[i]), to.width * sizeof(float));
+    }
+  }
+
+  void Prepare(const Buffer& in, const Norm* norm, Operand& out) override {
+    const CpuOperand& to = WithRowCount(Own(out), Own(in).rows);
+    ForRows(to.rows, [&](Range rows) { kernels_->Prepare(Own(in), rows, Own(norm), to); });
+  }
+
+  void Multiply(const Operand& in, const Matrix& matrix, Buffer& out) override {
+    const CpuBuffer& to = WithRowCount(Own(out), Own(in).rows);
+    ForProducts(Own(in), Own(matrix), kPadding,
+                [&](const Product& part, float* /*scratch*/) { kernels_->Multiply(part, to); });
+  }
+
+  void MultiplyAdd(const Operand& in, const Matrix& matrix, float scale, Buffer& out) override {
+    ForProducts(Own(in), Own(matrix), kPadding, [&](const Product& part, float* /*scratch*/) {
+      kernels_->MultiplyAdd(part, scale, Own(out));
+    });
+  }
+
+  void MultiplyGated(const Operand& in, const Matrix& gated, Operand& out) override {
+    const CpuOperand& to = WithRowCount(Own(out), Own(in).rows);
+    ForProducts(Own(in), Own(gated), 2 * kGroup, [&](const Product& part, float* scratch) {
+      kernels_->MultiplyGated(part, to, scratch);
+    });
+  }
+
+  std::unique_ptr<AttentionPlan> PlanAttention(std::span<const Chunk> chunks,
+                                               KvStore& kv) override {
+    return cpu::PlanAttention(chunks, Own(kv));
+  }
+
+  void WriteKv(const AttentionLayer& at, const Buffer& in, const Norm* norm) override {
+    const CpuKvStore& kv = Own(at.kv);
+    const int rows = Own(in).rows;
+    const int parts = DivideUp(rows, kBlock);
+    pool_.Run(kv.shape.kv_heads * parts, [&](int task, int thread) {
+      kernels_->WriteKv(
+          {Own(at.plan), kv, at.layer, task / parts, Part(task % parts, kBlock, rows), Own(norm)},
+          Own(in), scratch_[thread]);
+    });
+  }
+
+  void Attend(const AttentionLayer& at, const Buffer& queries, const Norm* norm,
+              Buffer& out) override {
+    const CpuAttentionPlan& plan = Own(at.plan);
+    const CpuKvStore& kv = Own(at.kv);
+    const CpuBuffer& to = WithRowCount(Own(out), plan.rows.size());
+    const int bands = static_cast<int>(plan.bands.size());
+    pool_.Run(kv.shape.kv_heads * bands, [&](int task, int thread) {
+      kernels_->Attend({plan, kv, at.layer, task / bands, plan.bands[task % bands], Own(norm)},
+                       Own(queries), to, scratch_[thread]);
+    });
+  }
+
+  std::vector<float> ReadRow(const Buffer& in, int row) override {
+    return {Own(in).Row(row), Own(in).Row(row) + Own(in).width};
+  }
+
+  std::vector<float> ReadProducts(const Buffer& in, int row, const Norm& norm, const Table& table,
+                                  std::span<const Token> tokens) override {
+    const std::span<const float> state(Own(in).Row(row), Own(in).width);
+    double squares = 0;
+    for (const double element : state) squares += element * element;
+    const double factor = 1 / std::sqrt(squares / double(state.size()) + Own(&norm)->epsilon);
+    std::vector<float> products;
+    std::vector<float> weights(state.size());
+    for (const Token token : tokens) {
+      kernels_->Widen(Own(table).view, token, weights.data());
+      double sum = 0;
+      for (size_t i = 0; i < state.size(); ++i) {
+        sum += double{state[i]} * Own(&norm)->gains[i] * weights[i];
+      }
+      products.push_back(static_cast<float>(sum * factor));
+    }
+    return products;
+  }
+
+ private:
+  void NeedScratch(size_t floats) {
+    if (floats <= scratch_floats_) return;
+    for (float*& scratch : scratch_) scratch = arena_.New<float>(floats);
+    scratch_floats_ = floats;
+  }
+
+  const float* LoadVector(std::span<const TensorView> parts) {
+    int size = 0;
+    for (const TensorView& part : parts) size += part.columns;
+    auto* vector = arena_.New<float>(RoundUp(size, kPadding));
+    for (float* to = vector; const TensorView& part : parts) {
+      kernels_->Widen(part, 0, to);
+      to += part.columns;
+    }
+    return vector;
+  }
+
+  std::unique_ptr<CpuMatrix> Pack(std::span<const WeightRow> rows, int inputs) {
+    const size_t outputs = sizes_.panel_outputs;
+    auto matrix = std::make_unique<CpuMatrix>();
+    matrix->depth = RoundUp(inputs, kPadding);
+    matrix->panels = static_cast<int>(rows.size() / outputs);
+    matrix->panel_bytes = outputs * (matrix->depth * sizes_.weight_bytes +
+                                     DivideUp(inputs, kGroup) * sizes_.scale_bytes);
+    const std::span<std::byte> memory = arena_.Allocate(matrix->panels * matrix->panel_bytes);
+    matrix->data = memory.data();
+    matrices_.emplace_back(memory);
+    NeedScratch(matrix->depth);
+    pool_.Run(matrix->panels, [&](int panel, int thread) {
+      kernels_->Pack(rows.subspan(panel * outputs, outputs), *matrix, panel, scratch_[thread]);
+    });
+    return matrix;
+  }
+
+  template <class Body>
+  void ForRows(int rows, const Body& body) {
+    pool_.Run(DivideUp(rows, kTileRows),
+              [&](int task, int /*thread*/) { body(Part(task, kTileRows, rows)); });
+  }
+
+  // A task takes a strip of `outputs` outputs, and as many rows as still leave each thread several.
+  template <class Body>
+  void ForProducts(const CpuOperand& in, const CpuMatrix& matrix, int outputs, const Body& body) {
+    assert(in.depth == matrix.depth);
+    const int panels = outputs / sizes_.panel_outputs;
+    const int strips = DivideUp(matrix.panels, panels);
+    const int wanted =
+        std::max(DivideUp(in.rows, kMostProductRows), DivideUp(4 * pool_.size(), strips));
+    const int rows = RoundUp(std::max(DivideUp(in.rows, wanted), 4 * kTileRows), kTileRows);
+    pool_.Run(strips * DivideUp(in.rows, rows), [&](int task, int thread) {
+      body({in, matrix, Part(task / strips, rows, in.rows),
+            Part(task % strips, panels, matrix.panels)},
+           scratch_[thread]);
+    });
+  }
+
+  const std::string name_;
+  const std::unique_ptr<const Kernels> kernels_;
+  const Kernels::Sizes sizes_;
+  ThreadPool pool_;
+  Arena arena_;
+  std::vector<float*> scratch_;  // For each thread.
+  size_t scratch_floats_ = 0;
+  std::vector<std::span<const std::byte>> matrices_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> NewCpuBackend(const std::string& path, std::unique_ptr<Kernels> kernels,
+                                       int threads) {
+  return std::make_unique<CpuBackend>(path, std::move(kernels), threads);
+}
+
+}  // namespace spanwise::cpu

@@ -1,0 +1,124 @@
+// How the CPU back end lays out what it stores. The arena of the back end owns the memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace spanwise::cpu {
+
+// Rows are padded with zeros to a multiple of this, so that no loop over them has a remainder.
+inline constexpr int kPadding = 64;
+// The inputs of a product are rotated and scaled in groups of this many. The last may be half.
+inline constexpr int kGroup = 128;
+// A product takes this many rows through the weights at once.
+inline constexpr int kTileRows = 6;
+// Attention sums over a context in blocks of this many tokens, counted from its first.
+inline constexpr int kBlock = 64;
+// Keys are stored transposed, [head_width, kKeyTile], so that a vector holds several pages' keys.
+inline constexpr int kKeyTile = 16;
+// One head's KV for this many pages is contiguous, and so is all KV for them.
+inline constexpr int kSlab = 256;
+
+template <class T>
+constexpr T DivideUp(T amount, int unit) {
+  return (amount + unit - 1) / unit;
+}
+template <class T>
+constexpr T RoundUp(T amount, int unit) {
+  return DivideUp(amount, unit) * unit;
+}
+
+struct CpuBuffer final : Buffer {
+  float* data = nullptr;
+  int most_rows = 0;
+  int rows = 0;
+  int width = 0;
+  int stride = 0;
+
+  float* Row(int64_t row) const { return data + row * stride; }
+};
+
+// [rows / kTileRows, groups] tiles, each of kTileRows rows of one group with their scales.
+struct CpuOperand final : Operand {
+  std::byte* data = nullptr;
+  int most_rows = 0;
+  int rows = 0;
+  int depth = 0;  // Padded.
+};
+
+// Panels of a few outputs each. A panel holds, group by group, weights in the order that the
+// product reads them and then their scales. In a gated matrix, half of each panel is the gate's.
+struct CpuMatrix final : Matrix {
+  std::byte* data = nullptr;
+  size_t panel_bytes = 0;
+  int panels = 0;
+  int depth = 0;  // Padded.
+  const float* bias = nullptr;
+};
+
+struct CpuTable final : Table {
+  TensorView view;
+};
+
+struct CpuNorm final : Norm {
+  const float* gains = nullptr;  // Padded.
+  int width = 0;
+  float epsilon = 0;
+};
+
+// [slab, layer, head] of keys [kSlab / kKeyTile, padded_width, kKeyTile] and then of values
+// [kSlab, padded_width].
+struct CpuKvStore final : KvStore {
+  AttentionShape shape;
+  int padded_width = 0;
+  std::byte* data = nullptr;
+  // For each position so far, cosines and then sines, [head_width].
+  std::vector<float> rotations;
+
+  template <class Element>
+  Element* Slab(int layer, int head, int page) const {
+    const int64_t slab = (int64_t{page / kSlab} * shape.layers + layer) * shape.kv_heads + head;
+    return reinterpret_cast<Element*>(data) + slab * 2 * kSlab * padded_width;
+  }
+  // The elements of a key lie kKeyTile apart.
+  template <class Element>
+  Element* Key(int layer, int head, int page) const {
+    const int lane = page % kKeyTile;
+    return Slab<Element>(layer, head, page) + (page % kSlab - lane) * padded_width + lane;
+  }
+  template <class Element>
+  Element* Value(int layer, int head, int page) const {
+    return Slab<Element>(layer, head, page) + (kSlab + page % kSlab) * padded_width;
+  }
+  const float* Rotation(int64_t position) const {
+    return rotations.data() + position * shape.head_width;
+  }
+};
+
+struct Range {
+  int begin = 0;
+  int end = 0;
+};
+
+struct CpuAttentionPlan final : AttentionPlan {
+  struct Row {
+    int chunk;
+    int position;
+    int page;
+    int visible;  // How many tokens of the context it attends to.
+  };
+  struct Context {
+    std::vector<Extent> extents;
+    std::vector<int> ends;  // Tokens up to the end of each extent.
+    int shared;             // Leading tokens in common with the chunk before.
+  };
+  std::vector<Row> rows;
+  std::vector<Context> contexts;
+  // Rows that go through the KV together.
+  std::vector<Range> bands;
+};
+
+}  // namespace spanwise::cpu

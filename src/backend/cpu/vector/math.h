@@ -1,0 +1,140 @@
+// Arithmetic on vectors of floats, for any instruction set.
+//
+// An instruction set `Isa` gives: the vector types Floats and Ints, of kLanes lanes; kTileVectors,
+// how many vectors wide a tile of kTileRows rows can be in its registers; Fma; AnyGreater;
+// LoadHalves and StoreHalves for f16; LoadBrains for bf16; Keep, which stops the compiler from
+// removing a value; and Int8, its way of multiplying 8-bit numbers, described in formats.h.
+#pragma once
+
+#include "backend/cpu/kernels.h"
+
+// Unrolls the next loop wholly, so that an array that it indexes can live in registers.
+#define SPANWISE_UNROLL _Pragma("GCC unroll 64")
+
+namespace spanwise::cpu {
+
+using Half = uint16_t;
+
+inline constexpr float kLog2E = 1.44269504F;
+
+template <class Isa>
+struct Math {
+  using Floats = typename Isa::Floats;
+  using Ints = typename Isa::Ints;
+  static constexpr int kLanes = Isa::kLanes;
+
+  // Adding this rounds to the nearest integer, and leaves that in the low bits.
+  static constexpr float kRounder = 0x1.8p23F;
+
+  static Floats Splat(float value) { return value - Floats{}; }
+
+  static Floats Load(const float* from) {
+    Floats vector;
+    std::memcpy(&vector, from, sizeof vector);
+    return vector;
+  }
+  static Floats Load(const Half* from) { return Isa::LoadHalves(from); }
+
+  static void Store(Floats vector, float* to) { std::memcpy(to, &vector, sizeof vector); }
+  // Saturates, and keeps NaN.
+  static void Store(Floats vector, Half* to) {
+    const Floats largest = Splat(65504);
+    vector = vector > largest ? largest : vector;
+    Isa::StoreHalves(vector < -largest ? -largest : vector, to);
+  }
+
+  static Floats Max(Floats a, Floats b) { return a > b ? a : b; }
+  static Floats Abs(Floats vector) { return Floats(Ints(vector) & 0x7FFFFFFF); }
+
+  static Ints LaneNumbers() { return Count(std::make_integer_sequence<int, kLanes>()); }
+
+  // Lane i of the result is lane i ^ kDistance.
+  template <int kDistance, class Vector>
+  static Vector Swap(Vector vector) {
+    return Shuffle<kDistance>(vector, std::make_integer_sequence<int, kLanes>());
+  }
+
+  template <int kDistance = kLanes / 2, class Vector>
+  static auto SumOfLanes(Vector vector) {
+    if constexpr (kDistance == 0) {
+      return vector[0];
+    } else {
+      return SumOfLanes<kDistance / 2>(vector + Swap<kDistance>(vector));
+    }
+  }
+
+  template <int kDistance = kLanes / 2>
+  static float MaxOfLanes(Floats vector) {
+    if constexpr (kDistance == 0) {
+      return vector[0];
+    } else {
+      return MaxOfLanes<kDistance / 2>(Max(vector, Swap<kDistance>(vector)));
+    }
+  }
+
+  // 2^x to a relative 2e-7, for x up to 127. Exactly 0 below -80, which keeps denormals out.
+  static Floats Exp2(Floats x) {
+    const Floats rounded = x + kRounder;
+    const Floats fraction = x - (rounded - kRounder);
+    Floats power = Splat(0.00132647273F);
+    power = Isa::Fma(power, fraction, Splat(0.00967151299F));
+    power = Isa::Fma(power, fraction, Splat(0.0555073358F));
+    power = Isa::Fma(power, fraction, Splat(0.240222424F));
+    power = Isa::Fma(power, fraction, Splat(0.693147004F));
+    power = Isa::Fma(power, fraction, Splat(1));
+    return x < -80.0F ? Floats{} : power * Floats(((Ints(rounded) + 127) & 255) << 23);
+  }
+
+  static Floats Silu(Floats x) {
+    const Floats exponent = x * -kLog2E;
+    return x / (Exp2(exponent > 80.0F ? Splat(80) : exponent) + 1.0F);
+  }
+
+  // What an RMS norm multiplies a row by. The row is padded with zeros to whole vectors.
+  static float NormFactor(const float* row, const CpuNorm& norm) {
+    Floats squares{};
+    for (int i = 0; i < norm.width; i += kLanes) {
+      squares = Isa::Fma(Load(row + i), Load(row + i), squares);
+    }
+    return 1 / std::sqrt(SumOfLanes(squares) / static_cast<float>(norm.width) + norm.epsilon);
+  }
+
+  static void Widen(const TensorView& tensor, int row, float* out) {
+    const std::byte* in = tensor.Row(row);
+    if (tensor.type == DType::kF32) {
+      std::memcpy(out, in, tensor.columns * sizeof(float));
+      return;
+    }
+    const auto load = [&](const void* from) {
+      return tensor.type == DType::kF16 ? Isa::LoadHalves(from) : Isa::LoadBrains(from);
+    };
+    int i = 0;
+    for (; i + kLanes <= tensor.columns; i += kLanes) Store(load(in + i * sizeof(Half)), out + i);
+    Half rest[kLanes] = {};
+    std::memcpy(rest, in + i * sizeof(Half), (tensor.columns - i) * sizeof(Half));
+    const Floats widened = load(rest);
+    std::memcpy(out + i, &widened, (tensor.columns - i) * sizeof(float));
+  }
+
+ private:
+  template <int... kLane>
+  static Ints Count(std::integer_sequence<int, kLane...> /*lanes*/) {
+    return Ints{kLane...};
+  }
+  template <int kDistance, class Vector, int... kLane>
+  static Vector Shuffle(Vector vector, std::integer_sequence<int, kLane...> /*lanes*/) {
+    return __builtin_shufflevector(vector, vector, (kLane ^ kDistance)...);
+  }
+};
+
+// Calls body with `rows`, from 1 to kTileRows, as a compile-time constant.
+template <int kRows = kTileRows, class Body>
+void WithRows(int rows, const Body& body) {
+  if (rows == kRows) {
+    body(std::integral_constant<int, kRows>());
+  } else if constexpr (kRows > 1) {
+    WithRows<kRows - 1>(rows, body);
+  }
+}
+
+}  // namespace spanwise::cpu
