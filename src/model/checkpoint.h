@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "backend/tensor_view.h"
+#include "base/mapped_file.h"
+
+namespace spanwise {
+
+// The safetensors files of a model folder, sharded or not. Every failure is an Error that names the
+// file or the tensor.
+class Checkpoint {
+ public:
+  // Maps the files, and checks that each is whole and agrees with its header.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  bool Has(const std::string& name) const { return tensors_.contains(name); }
+
+  // The tensor, which must have this shape of one or two sizes. Valid while this object lives.
+  TensorView Take(const std::string& name, const std::vector<int64_t>& shape);
+
+  // Throws if there are weights that nobody took: computing without them would be wrong.
+  void CheckAllTaken() const;
+
+  // Takes what has been read out of resident memory. Views stay valid.
+  void Release() const;
+
+ private:
+  struct Tensor {
+    std::string type;
+    std::vector<int64_t> shape;
+    std::span<const std::byte> bytes;
+    bool taken = false;
+  };
+
+  void AddFile(const std::filesystem::path& path);
+
+  std::string folder_;
+  std::list<MappedFile> files_;
+  std::map<std::string, Tensor> tensors_;
+};
+
+}  // namespace spanwise
