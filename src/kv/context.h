@@ -10,6 +10,7 @@
 namespace spanwise {
 
 class Forest;
+class Lease;
 
 // What a model has read: tokens in order, among which independent spans may stand side by side.
 // Making a context computes nothing; the first job that needs its KV does. That KV then stays in
@@ -32,6 +33,8 @@ class Context {
   int64_t size() const;
   // The position of the next token: `size()`, less what spans overlap.
   int64_t position() const;
+  // Whether there is a last token, after which logits can be read.
+  bool ends_in_token() const;
 
   // A run of tokens that were read in order, for counting work apart from the cache.
   struct Strand {
@@ -45,6 +48,7 @@ class Context {
 
  private:
   friend class Forest;
+  friend class Lease;
   struct Hold;
   explicit Context(std::shared_ptr<const Hold> hold) : hold_(std::move(hold)) {}
 

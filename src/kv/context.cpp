@@ -1,0 +1,56 @@
+#include "kv/context.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "kv/forest.h"
+
+namespace spanwise {
+
+Context::Hold::~Hold() {
+  const std::lock_guard lock(forest->mutex_);
+  forest->Release(node, &Node::holds);
+}
+
+Context Context::Extend(std::span<const Token> tokens) const {
+  Forest& forest = *hold_->forest;
+  const std::lock_guard lock(forest.mutex_);
+  return forest.Handle(forest.index_.Extend(hold_->node, tokens));
+}
+
+Context Context::Combine(const Context& opening, std::span<const Context> spans) const {
+  std::vector<Node*> ends;
+  for (const Context& span : spans) ends.push_back(span.hold_->node);
+  Forest& forest = *hold_->forest;
+  if (opening.hold_->forest != hold_->forest) throw Error("The opening is another engine's.");
+  const std::lock_guard lock(forest.mutex_);
+  return forest.Handle(forest.index_.Join(hold_->node, opening.hold_->node, std::move(ends)));
+}
+
+// These never change in a node, so they need no lock.
+int64_t Context::size() const { return hold_->node->size; }
+int64_t Context::position() const { return hold_->node->position; }
+bool Context::ends_in_token() const { return hold_->node->spans.empty() && size() > 0; }
+
+std::vector<Context::Strand> Context::Strands() const {
+  const std::lock_guard lock(hold_->forest->mutex_);
+  std::vector<Strand> strands;
+  std::unordered_set<const Node*> seen;
+  for (std::vector<const Node*> ends = {hold_->node}; !ends.empty();) {
+    const Node* node = ends.back();
+    ends.pop_back();
+    if (!seen.insert(node).second) continue;
+    std::vector<Token> tokens;
+    for (; node->length() > 0; node = node->parent) {
+      tokens.insert(tokens.end(), node->tokens.rbegin(), node->tokens.rend());
+    }
+    std::ranges::reverse(tokens);
+    strands.push_back({node->hash, node->size, std::move(tokens)});
+    if (node->parent != nullptr) ends.push_back(node->parent);
+    ends.insert(ends.end(), node->spans.begin(), node->spans.end());
+  }
+  return strands;
+}
+
+}  // namespace spanwise

@@ -1,0 +1,170 @@
+#include "kv/index.h"
+
+#include <algorithm>
+#include <cassert>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "kv/page_pool.h"
+
+namespace spanwise {
+namespace {
+
+// Far above any memory, and low enough that adding sizes cannot overflow.
+constexpr int64_t kLargestContext = int64_t{1} << 30;
+
+uint64_t KeyOf(const Node& node) {
+  return node.tokens.empty() ? node.hash : HashPair(node.parent->hash, node.tokens.front());
+}
+
+Node RunAfter(Node* parent, std::span<const Token> tokens) {
+  Node run = {.parent = parent,
+              .tokens = {tokens.begin(), tokens.end()},
+              .size = parent->size + std::ssize(tokens),
+              .position = parent->position + std::ssize(tokens),
+              .hash = parent->hash};
+  for (const Token token : tokens) run.hash = HashPair(run.hash, token);
+  return run;
+}
+
+bool Extends(const Node* node, const Node* opening) {
+  while (node != nullptr && node != opening) node = node->parent;
+  return node != nullptr;
+}
+
+// Appends the pages of what `end` adds to `start`.
+void AppendExtents(const Node* start, const Node* end, int shift, std::vector<Extent>& out) {
+  std::vector<const Node*> path;
+  for (; end != start; end = end->parent) path.push_back(end);
+  for (auto step = path.rbegin(); step != path.rend(); ++step) {
+    const Node& node = **step;
+    AppendSlice(node.pages, 0, node.length(), shift, out);
+    for (const Node* span : node.spans) {
+      const auto moved = static_cast<int>(node.parent->position - node.opening->position);
+      AppendExtents(node.opening, span, shift + moved, out);
+    }
+  }
+}
+
+}  // namespace
+
+Index::Index() : nodes_(1) {
+  root()->holds = 1;
+  root()->uses = 1;
+}
+
+Node* Index::Extend(Node* node, std::span<const Token> tokens) {
+  while (!tokens.empty()) {
+    const auto [begin, end] = children_.equal_range(HashPair(node->hash, tokens.front()));
+    const auto found = std::find_if(begin, end, [&](const auto& entry) {
+      const Node& child = *entry.second;
+      return child.parent == node && child.length() > 0 && child.tokens.front() == tokens.front();
+    });
+    if (found == end) return Add(RunAfter(node, tokens));
+    node = found->second;
+    const auto common = std::ranges::mismatch(tokens, node->tokens).in1 - tokens.begin();
+    if (common < node->length()) node = Split(node, static_cast<int>(common));
+    tokens = tokens.subspan(common);
+  }
+  return node;
+}
+
+Node* Index::Join(Node* node, Node* opening, std::vector<Node*> spans) {
+  std::erase(spans, opening);
+  if (spans.empty()) return node;
+  std::ranges::sort(spans, {}, &Node::hash);
+  Node join = {.parent = node,
+               .spans = spans,
+               .opening = opening,
+               .size = node->size,
+               .position = node->position,
+               .hash = HashPair(~node->hash, opening->hash)};
+  for (const Node* span : spans) {
+    if (!Extends(span, opening)) throw Error("A span must extend the opening it is combined with.");
+    join.size += span->size - opening->size;
+    join.position = std::max(join.position, node->position + span->position - opening->position);
+    join.hash = HashPair(join.hash, span->hash);
+  }
+  if (join.size > kLargestContext) {
+    throw Error("A context cannot have more than ", FormatCount(kLargestContext), " tokens.");
+  }
+  for (auto [entry, end] = children_.equal_range(join.hash); entry != end; ++entry) {
+    Node* known = entry->second;
+    if (known->parent == node && known->opening == opening && known->spans == spans) return known;
+  }
+  return Add(std::move(join));
+}
+
+Node* Index::Add(Node made) {
+  Node& node = nodes_.emplace_back(std::move(made));
+  node.self = std::prev(nodes_.end());
+  node.serial = ++serials_;
+  Link(&node);
+  return &node;
+}
+
+Node* Index::Split(Node* node, int length) {
+  Unlink(node);
+  Node first = RunAfter(node->parent, std::span(node->tokens).first(length));
+  first.pages = Slice(node->pages, 0, length);
+  first.computed = std::min(node->computed, length);
+  first.claimed = std::min(node->claimed, length);
+  first.holds = node->holds > 0 ? 1 : 0;
+  first.uses = node->uses > 0 ? 1 : 0;
+  first.worth = node->worth;
+
+  node->pages = Slice(node->pages, length, node->length());
+  node->computed -= first.computed;
+  node->claimed -= first.claimed;
+  node->tokens.erase(node->tokens.begin(), node->tokens.begin() + length);
+  node->parent = Add(std::move(first));
+  Link(node);
+  return node->parent;
+}
+
+void Index::Remove(Node* node) {
+  assert(node->dependents == 0 && node->pages.empty());
+  Unlink(node);
+  nodes_.erase(node->self);
+}
+
+void Index::Link(Node* node) {
+  children_.emplace(KeyOf(*node), node);
+  ++node->parent->dependents;
+  for (Node* span : node->spans) ++span->dependents;
+}
+
+void Index::Unlink(Node* node) {
+  auto entry = children_.equal_range(KeyOf(*node)).first;
+  while (entry->second != node) ++entry;
+  children_.erase(entry);
+  --node->parent->dependents;
+  for (Node* span : node->spans) --span->dependents;
+}
+
+std::vector<Node*> Index::Closure(Node* node) {
+  ++visits_;
+  std::vector<Node*> order;
+  Visit(node, order);
+  return order;
+}
+
+// Recurses only as deep as spans nest. A span may branch off the very path that it joins, so a node
+// counts as visited only once it is in `order`.
+void Index::Visit(Node* node, std::vector<Node*>& order) {
+  std::vector<Node*> path;
+  for (; node != nullptr && node->visited != visits_; node = node->parent) path.push_back(node);
+  for (auto step = path.rbegin(); step != path.rend(); ++step) {
+    for (Node* span : (*step)->spans) Visit(span, order);
+    (*step)->visited = visits_;
+    order.push_back(*step);
+  }
+}
+
+std::vector<Extent> Index::Extents(const Node* node) {
+  std::vector<Extent> extents;
+  AppendExtents(nullptr, node, 0, extents);
+  return extents;
+}
+
+}  // namespace spanwise

@@ -1,0 +1,83 @@
+// The index of what the pages hold: a trie of token runs, in which spans join side by side.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "base/extent.h"
+#include "base/token.h"
+
+namespace spanwise {
+
+// A run of tokens, or a join, which has none. It stands for the whole context that ends with it,
+// and keeps doing so when it is split: the new node takes the first part.
+struct Node {
+  Node* parent = nullptr;
+  std::vector<Token> tokens;
+  // Of a join: the ends of its spans, and the context that they extend.
+  std::vector<Node*> spans;
+  Node* opening = nullptr;
+
+  // Of the context that ends here.
+  int64_t size = 0;
+  int64_t position = 0;
+  uint64_t hash = 0;
+
+  // None, or one for each token. The first `computed` hold KV, and the step under way fills those
+  // up to `claimed`.
+  std::vector<Extent> pages;
+  int computed = 0;
+  int claimed = 0;
+
+  // A node's inputs are its parent and its spans. `holds` counts its handles and the held nodes
+  // that it is an input of, and `uses` does so for leases. `dependents` counts all such nodes.
+  int holds = 0;
+  int uses = 0;
+  int dependents = 0;
+  // What nobody holds is evicted from the lowest worth up.
+  double worth = 0;
+
+  uint64_t serial = 0;
+  uint64_t visited = 0;
+  std::list<Node>::iterator self;
+
+  int length() const { return static_cast<int>(tokens.size()); }
+};
+
+// Finds and makes nodes. A match is by the tokens themselves, never by a hash alone.
+class Index {
+ public:
+  Index();
+
+  Node* root() { return &nodes_.front(); }
+  std::list<Node>& nodes() { return nodes_; }
+
+  Node* Extend(Node* node, std::span<const Token> tokens);
+  Node* Join(Node* node, Node* opening, std::vector<Node*> spans);
+  // The node must have no dependents and no pages.
+  void Remove(Node* node);
+
+  // `node` and all that it depends on, each once and after its inputs.
+  std::vector<Node*> Closure(Node* node);
+
+  // The pages of the context that ends at `node`, in order. All must have been allocated.
+  static std::vector<Extent> Extents(const Node* node);
+
+ private:
+  Node* Add(Node made);
+  Node* Split(Node* node, int length);
+  void Link(Node* node);
+  void Unlink(Node* node);
+  void Visit(Node* node, std::vector<Node*>& order);
+
+  std::list<Node> nodes_;
+  // By the hash of the parent and of the first token, or of the spans.
+  std::unordered_multimap<uint64_t, Node*> children_;
+  uint64_t serials_ = 0;
+  uint64_t visits_ = 0;
+};
+
+}  // namespace spanwise
