@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "engine/job.h"
+#include "engine/tally.h"
+
+namespace spanwise {
+
+// Where a group's outcomes wait for it. Safe to share between threads.
+class Mailbox {
+ public:
+  explicit Mailbox(std::shared_ptr<Tally> tally) : tally_(std::move(tally)) {}
+
+  Tally& tally() const { return *tally_; }
+
+  // Nobody waits for the jobs of a closed mailbox.
+  bool closed() const { return closed_; }
+  void Close() { closed_ = true; }
+
+  void Deliver(Outcome outcome) {
+    const std::lock_guard lock(mutex_);
+    outcomes_.push_back(std::move(outcome));
+    changed_.notify_one();
+  }
+
+  void Fail(const std::exception_ptr& failure) {
+    const std::lock_guard lock(mutex_);
+    failure_ = failure;
+    closed_ = true;
+    changed_.notify_one();
+  }
+
+  // Throws the failure, if there is one, once the outcomes before it have been taken.
+  std::optional<Outcome> Take(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    if (!changed_.wait_for(lock, patience, [&] { return failure_ || !outcomes_.empty(); })) {
+      return std::nullopt;
+    }
+    if (outcomes_.empty()) std::rethrow_exception(failure_);
+    Outcome outcome = std::move(outcomes_.front());
+    outcomes_.pop_front();
+    return outcome;
+  }
+
+ private:
+  const std::shared_ptr<Tally> tally_;
+  std::atomic<bool> closed_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Outcome> outcomes_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace spanwise

@@ -1,0 +1,41 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace spanwise {
+namespace {
+
+// For what grows beside the engine: rows, embedding rows that were read, and rounding to huge
+// pages.
+constexpr int64_t kMargin = 200'000'000;
+constexpr int64_t kFewestPages = 256;
+constexpr int64_t kMostPages = int64_t{1} << 24;
+
+}  // namespace
+
+int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const MemoryLimits& limits) {
+  const int64_t fixed = needs.weights + needs.buffers + kMargin;
+  const int64_t spare = limits.available - fixed;
+  if (spare < kFewestPages * needs.page) {
+    throw Error(settings.model, " is too large for memory: in ", settings.Get("precision"),
+                " it needs ", FormatBytes(fixed + kFewestPages * needs.page), ", and ",
+                FormatBytes(limits.available), " is available. Choose a smaller model",
+                settings.precision == Precision::kF32 ? " or int8." : ".");
+  }
+  if (settings.kv_memory > spare) {
+    throw Error("kv_memory is ", FormatBytes(settings.kv_memory), ", but beside ", settings.model,
+                " only ", FormatBytes(spare), " of memory is available. Lower it.");
+  }
+  const int64_t automatic =
+      std::min(spare, std::max((limits.total - fixed) / 4, int64_t{1'000'000'000}));
+  const int64_t pages = (settings.kv_memory > 0 ? settings.kv_memory : automatic) / needs.page;
+  if (pages == 0) {
+    throw Error("kv_memory is ", FormatBytes(settings.kv_memory), ", and one token of ",
+                settings.model, " takes ", FormatBytes(needs.page), ". Raise it.");
+  }
+  return static_cast<int>(std::min(pages, kMostPages));
+}
+
+}  // namespace spanwise

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/resources.h"
+#include "base/settings.h"
+
+namespace spanwise {
+
+// In bytes.
+struct MemoryNeeds {
+  int64_t weights = 0;
+  int64_t buffers = 0;
+  int64_t page = 0;
+};
+
+// How many KV pages an engine gets. Throws an Error if the model, or `kv_memory`, does not fit.
+int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const MemoryLimits& limits);
+
+}  // namespace spanwise

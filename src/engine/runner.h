@@ -1,0 +1,56 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/poll.h"
+#include "base/settings.h"
+#include "engine/cost_model.h"
+#include "engine/scheduler.h"
+#include "kv/forest.h"
+#include "model/checkpoint.h"
+#include "model/transformer.h"
+
+namespace spanwise {
+
+// A loaded model, and the thread that takes jobs through it. Safe to share between threads.
+class Runner {
+ public:
+  Runner(const Settings& settings, ModelConfig config, const std::filesystem::path& folder,
+         const Poll& poll);
+  ~Runner();
+
+  Forest& forest() const { return *forest_; }
+  const CostModel& cost() const { return cost_; }
+  std::string backend_name() const { return backend_->name(); }
+
+  void Submit(std::vector<Job> jobs, const std::shared_ptr<Mailbox>& mailbox);
+
+ private:
+  void Run();
+  // Gives the scheduler the new jobs. Returns false when it is time to stop.
+  bool Receive(bool wait);
+  std::vector<std::vector<float>> ReadOut(std::span<const Readout> readouts);
+
+  const ModelConfig config_;
+  const std::unique_ptr<Backend> backend_;
+  Checkpoint checkpoint_;
+  const int pages_;
+  Transformer transformer_;
+  const CostModel cost_;
+  const std::shared_ptr<Forest> forest_;
+  Scheduler scheduler_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<std::pair<Job, std::shared_ptr<Mailbox>>> inbox_;
+  std::atomic<bool> stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace spanwise

@@ -1,0 +1,197 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "engine/sampler.h"
+
+namespace spanwise {
+namespace {
+
+// The most running jobs that read the whole vocabulary, which bounds the memory for logits.
+constexpr int kMostStreams = 64;
+
+std::span<const Token> WantedBy(const Job& job) {
+  const Read* read = std::get_if<Read>(&job.task);
+  return read ? std::span(read->tokens) : std::span<const Token>();
+}
+
+int LastPage(const std::vector<Extent>& context) {
+  return context.back().first + context.back().count - 1;
+}
+
+bool AllFinite(std::span<const float> logits) {
+  int faults = 0;
+  for (const float logit : logits) faults += std::isfinite(logit) ? 0 : 1;
+  return faults == 0;
+}
+
+}  // namespace
+
+// A step while it is being filled.
+class Scheduler::Packing {
+ public:
+  explicit Packing(int tokens) : budget(tokens) {}
+
+  void Add(Stretch stretch) {
+    Batch& batch = step_.batch;
+    chunk_ending_at_[LastPage(stretch.context)] = static_cast<int>(batch.chunks.size());
+    batch.tokens.insert(batch.tokens.end(), stretch.tokens.begin(), stretch.tokens.end());
+    batch.chunks.push_back(
+        {std::move(stretch.context), static_cast<int>(stretch.tokens.size()), stretch.position});
+  }
+
+  bool EndsChunk(int page) const { return chunk_ending_at_.contains(page); }
+
+  void AddReadout(int page, std::span<const Token> tokens) {
+    step_.readouts.push_back({chunk_ending_at_.at(page), tokens});
+  }
+
+  // Until now, a readout's `read` was its chunk.
+  Step Finish() {
+    std::vector<int>& chunks = step_.batch.read_chunks;
+    for (const Readout& readout : step_.readouts) chunks.push_back(readout.read);
+    std::ranges::sort(chunks);
+    chunks.erase(std::unique(chunks.begin(), chunks.end()), chunks.end());
+    for (Readout& readout : step_.readouts) {
+      readout.read =
+          static_cast<int>(std::ranges::lower_bound(chunks, readout.read) - chunks.begin());
+    }
+    return std::move(step_);
+  }
+
+  int budget;
+
+ private:
+  Step step_;
+  std::unordered_map<int, int> chunk_ending_at_;  // By page.
+};
+
+Scheduler::Scheduler(Forest& forest, const CostModel& cost, Rules rules)
+    : forest_(forest), cost_(cost), rules_(std::move(rules)) {}
+
+int Scheduler::MostTokens(const Job& job, int context_length) {
+  const Generate* generate = std::get_if<Generate>(&job.task);
+  if (generate == nullptr) return 1;
+  const auto room = static_cast<int>(context_length - job.context.position());
+  return std::clamp(room, 1, generate->max_tokens);
+}
+
+void Scheduler::Add(Job job, std::shared_ptr<Mailbox> mailbox) {
+  waiting_.push_back({std::move(job), std::move(mailbox)});
+}
+
+Step Scheduler::Plan() {
+  for (std::list<Task>* tasks : {&running_, &waiting_}) {
+    tasks->remove_if([](const Task& task) { return task.mailbox->closed(); });
+  }
+  // Older jobs go first, so those that decode are served before any prompt that came after them.
+  Packing packing(rules_.step_tokens);
+  for (auto task = running_.begin(); task != running_.end(); ++task) Pack(task, packing);
+  while (packing.budget > 0 && AdmitNext()) Pack(std::prev(running_.end()), packing);
+  return packing.Finish();
+}
+
+bool Scheduler::AdmitNext() {
+  if (waiting_.empty()) return false;
+  Task& next = waiting_.front();
+  const auto is_stream = [](const Task& task) { return WantedBy(task.job).empty(); };
+  if (is_stream(next) && std::ranges::count_if(running_, is_stream) >= kMostStreams) return false;
+  next.lease = forest_.Admit(next.job.context, MostTokens(next.job, rules_.context_length) - 1);
+  if (next.lease == nullptr) return false;
+  running_.splice(running_.end(), waiting_, waiting_.begin());
+  return true;
+}
+
+void Scheduler::Pack(std::list<Task>::iterator task, Packing& packing) {
+  const bool decoding = !task->generated.empty();
+  const int budget_before = packing.budget;
+  std::vector<Stretch> stretches;
+  const bool ready = decoding || task->lease->Claim(packing.budget, stretches);
+  for (Stretch& stretch : stretches) packing.Add(std::move(stretch));
+  task->fresh = budget_before - packing.budget;
+  if (!ready) return;
+
+  Stretch last = task->lease->Last();
+  if (decoding) {
+    const int count = static_cast<int>(task->generated.size());
+    AppendSlice(task->lease->extra_pages(), 0, count, 0, last.context);
+    last.tokens = {task->generated.back()};
+    last.position += count;
+  }
+  // Only KV is cached, so reading after a cached token takes that one token through the model
+  // again.
+  const int page = LastPage(last.context);
+  if (!packing.EndsChunk(page)) {
+    if (packing.budget == 0) return;
+    --packing.budget;
+    task->fresh += decoding ? 0 : 1;
+    packing.Add(std::move(last));
+  }
+  packing.AddReadout(page, WantedBy(task->job));
+  readers_.push_back(task);
+}
+
+bool Scheduler::Unwanted() const {
+  return std::ranges::all_of(running_, [](const Task& task) { return task.mailbox->closed(); });
+}
+
+void Scheduler::Commit(std::vector<std::vector<float>> logits) {
+  forest_.EndStep(true);
+  for (Task& task : running_) {
+    if (task.fresh > 0) task.mailbox->tally().AddFresh(task.fresh);
+  }
+  for (size_t i = 0; i < readers_.size(); ++i) {
+    if (Advance(*readers_[i], std::move(logits[i]))) running_.erase(readers_[i]);
+  }
+  readers_.clear();
+}
+
+void Scheduler::Abandon() {
+  forest_.EndStep(false);
+  readers_.clear();
+}
+
+void Scheduler::Fail(const std::exception_ptr& failure) {
+  Abandon();
+  for (const Task& task : running_) task.mailbox->Fail(failure);
+}
+
+bool Scheduler::Advance(Task& task, std::vector<float> logits) {
+  if (!AllFinite(logits)) {
+    task.mailbox->Fail(std::make_exception_ptr(
+        Error("The model gave logits that are not finite: its weights are probably damaged.")));
+    return true;
+  }
+  const Generate* generate = std::get_if<Generate>(&task.job.task);
+  if (generate == nullptr) {
+    Finish(task, {.logits = std::move(logits)});
+    return true;
+  }
+  std::vector<Token>& tokens = task.generated;
+  const Token token =
+      Sample(logits, generate->temperature, HashPair(generate->seed, tokens.size()));
+  tokens.push_back(token);
+  task.mailbox->tally().AddGenerated();
+  const bool ended = !generate->ignore_end && std::ranges::count(rules_.end_tokens, token) > 0;
+  if (!ended && std::ssize(tokens) < MostTokens(task.job, rules_.context_length)) return false;
+
+  task.lease->Keep(std::span(tokens).first(tokens.size() - 1));
+  Finish(task, {.tokens = {tokens.begin(), tokens.end() - (ended ? 1 : 0)},
+                .finish_reason = ended ? FinishReason::kStop : FinishReason::kLength});
+  return true;
+}
+
+// By the time the caller has the outcome, the job is counted and holds nothing.
+void Scheduler::Finish(Task& task, Outcome outcome) {
+  outcome.tag = task.job.tag;
+  task.mailbox->tally().AddCall(task.job.context, std::ssize(task.generated), cost_);
+  task.lease.reset();
+  task.job.context = forest_.Root();
+  task.mailbox->Deliver(std::move(outcome));
+}
+
+}  // namespace spanwise
