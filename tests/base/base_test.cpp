@@ -1,0 +1,87 @@
+#include <atomic>
+
+#include "base/json.h"
+#include "base/resources.h"
+#include "base/settings.h"
+#include "base/thread_pool.h"
+#include "support/testing.h"
+
+namespace spanwise {
+namespace {
+
+TEST(Error, NumbersAreWrittenForPeople) {
+  EXPECT_EQ(FormatCount(999), "999");
+  EXPECT_EQ(FormatCount(-1'234'567), "-1,234,567");
+  EXPECT_EQ(FormatBytes(512), "512 B");
+  EXPECT_EQ(FormatBytes(2'560'000'000), "2.6 GB");
+}
+
+TEST(Error, AnExcerptIsOneLineCutBetweenCharacters) {
+  EXPECT_EQ(Excerpt("a\nb"), "\"a b\"");
+  const std::string start(47, 'a');
+  EXPECT_EQ(Excerpt(start + "éé"), "\"" + start + "…\"");
+}
+
+TEST(Json, DeepNestingIsRefused) {
+  const auto nested = [](int depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  EXPECT_TRUE(ParseJson(nested(kMaxJsonDepth), "It").is_array());
+  EXPECT_TRUE(FailsWith([&] { ParseJson(nested(100'000), "It"); }, "512"));
+}
+
+TEST(Settings, EachReadsBackWhatItShows) {
+  const Settings changed = {"m", "cpu", Precision::kF32, "portable", 3, 5'000'000, 17};
+  for (const Settings& from : {Settings(), changed}) {
+    Settings to = from == changed ? Settings() : changed;
+    for (const SettingInfo& setting : AllSettings()) to.Set(setting.name, from.Get(setting.name));
+    EXPECT_TRUE(to == from);
+  }
+}
+
+TEST(Settings, SizesHaveUnitsInAnyCase) {
+  Settings settings;
+  for (const auto& [text, bytes] :
+       {std::pair("512MB", 512'000'000), {" 1.5 gib ", 3 << 29}, {"4096", 4096}}) {
+    settings.Set("KV_Memory", text);
+    EXPECT_EQ(settings.kv_memory, bytes);
+  }
+}
+
+TEST(Settings, ABadOneIsRefusedByName) {
+  for (const auto& bad : {std::pair("threads", "0"),
+                          {"threads", "2.5"},
+                          {"kv_memory", "-1GB"},
+                          {"kv_memory", "nan"},
+                          {"precision", "int4"},
+                          {"modle", "m"}}) {
+    EXPECT_TRUE(FailsWith([&] { Settings().Set(bad.first, bad.second); }, bad.first));
+  }
+}
+
+TEST(ThreadPool, EachTaskRunsOnceOnAThreadOfThePool) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    for (int tasks = 0; tasks < 200; ++tasks) {
+      std::vector<std::atomic<int>> runs(tasks);
+      pool.Run(tasks, [&](int task, int thread) { runs[task] += thread < threads ? 1 : 100; });
+      for (const auto& count : runs) ASSERT_EQ(count, 1);
+    }
+  }
+}
+
+TEST(Resources, AContainersLimitsHold) {
+  const TempFolder root;
+  root.Write("proc/meminfo", "MemTotal: 8000000 kB\nMemFree: 1 kB\nMemAvailable: 6000000 kB\n");
+  EXPECT_EQ(UsableMemory(root.path()).available, 6'144'000'000);
+
+  root.Write("proc/self/cgroup", "0::/pod/app\n");
+  root.Write("sys/fs/cgroup/pod/app/memory.max", "max\n");
+  root.Write("sys/fs/cgroup/pod/memory.max", "2000000000\n");
+  root.Write("sys/fs/cgroup/pod/memory.stat", "anon 500000000\nfile 1400000000\n");
+  root.Write("sys/fs/cgroup/pod/cpu.max", "50000 100000\n");
+  EXPECT_EQ(UsableMemory(root.path()).total, 2'000'000'000);
+  EXPECT_EQ(UsableMemory(root.path()).available, 1'500'000'000);
+  EXPECT_EQ(UsableCores(root.path()), 1);
+}
+
+}  // namespace
+}  // namespace spanwise

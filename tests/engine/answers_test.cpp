@@ -1,0 +1,159 @@
+// The answers of every family on every kernel path: against `transformers`, and against themselves.
+#include <numeric>
+#include <random>
+
+#include "base/json.h"
+#include "engine/job_group.h"
+#include "engine/runner.h"
+#include "support/testing.h"
+
+namespace spanwise {
+namespace {
+
+using Tokens = std::vector<Token>;
+using Logits = std::vector<float>;
+
+std::vector<Outcome> RunJobs(Engine& engine, std::vector<Job> jobs) {
+  std::vector<Outcome> outcomes(jobs.size());
+  for (size_t tag = 0; tag < jobs.size(); ++tag) jobs[tag].tag = tag;
+  JobGroup group(engine, std::make_shared<Tally>());
+  group.Submit(std::move(jobs));
+  while (group.pending() > 0) {
+    const Outcome outcome = group.Next();
+    outcomes[outcome.tag] = outcome;
+  }
+  return outcomes;
+}
+
+Logits LogitsAfter(Engine& engine, const Context& context, const Tokens& wanted = {}) {
+  return RunJobs(engine, {{0, context, Read{wanted}}})[0].logits;
+}
+
+double LargestDifference(const Logits& a, const Logits& b) {
+  EXPECT_EQ(a.size(), b.size());
+  double largest = 0;
+  for (size_t i = 0; i < a.size(); ++i)
+    largest = std::max<double>(largest, std::abs(a[i] - b.at(i)));
+  return largest;
+}
+
+class Answers : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  static std::unique_ptr<Engine> Open(Settings settings) {
+    settings.model = Fixture("models/" + std::get<0>(GetParam()));
+    settings.kernels = std::get<1>(GetParam());
+    if (settings.kv_memory == 0) settings.kv_memory = 4'000'000;
+    auto engine = std::make_unique<Engine>(settings);
+    engine->Load();
+    return engine;
+  }
+
+  Context Prompt(const Engine& engine, int length) const {
+    return engine.Root().Extend(std::span(tokens_).first(length));
+  }
+
+  Context Plus(const Engine& engine) const {
+    const Json& plus = expected_["plus"];
+    const Context opening = engine.Root().Extend(plus["opening"].get<Tokens>());
+    std::vector<Context> spans;
+    for (const Json& span : plus["spans"]) spans.push_back(opening.Extend(span.get<Tokens>()));
+    return engine.Root()
+        .Extend(plus["prefix"].get<Tokens>())
+        .Combine(opening, spans)
+        .Extend(plus["suffix"].get<Tokens>());
+  }
+
+  // Prompts that share parts of one another, read whole, read in part and continued.
+  std::vector<Job> Mixture(const Engine& engine) const {
+    std::mt19937 random(1);
+    std::vector<Job> jobs = {{0, Plus(engine), Read{}}};
+    for (uint64_t i = 0; i < 12; ++i) {
+      Tokens own(1 + random() % 70);
+      for (Token& token : own) token = static_cast<Token>(random() % 500);
+      jobs.push_back({0, Prompt(engine, i % 2 ? 80 : random() % 80).Extend(own), Read{}});
+      if (i % 3 == 1) jobs.back().task = Read{{7, 300}};
+      if (i % 3 == 2) jobs.back().task = Generate{8, 1.5F, i};
+    }
+    return jobs;
+  }
+
+  const Json expected_ =
+      ReadJsonFile(Fixture("models") / std::get<0>(GetParam()) / "expected.json");
+  const Tokens tokens_ = expected_["tokens"];
+};
+
+TEST_P(Answers, InF32AgreeWithTransformers) {
+  const auto engine = Open({.precision = Precision::kF32});
+  ASSERT_EQ(expected_["logits"].size(), 5);
+  for (const auto& [position, json] : expected_["logits"].items()) {
+    const Context prompt = Prompt(*engine, std::stoi(position) + 1);
+    const Logits logits = json;
+    EXPECT_LT(LargestDifference(LogitsAfter(*engine, prompt), logits), 1e-3) << position;
+    EXPECT_LT(LargestDifference(LogitsAfter(*engine, prompt, {500, 3}), {logits[500], logits[3]}),
+              1e-3);
+  }
+  const Generate greedy = {.max_tokens = 12, .ignore_end = true};
+  EXPECT_EQ(RunJobs(*engine, {{0, Prompt(*engine, 80), greedy}})[0].tokens,
+            expected_["greedy"].get<Tokens>());
+}
+
+TEST_P(Answers, IndependentSpansAgreeWithAMaskedPass) {
+  const auto engine = Open({.precision = Precision::kF32});
+  EXPECT_LT(LargestDifference(LogitsAfter(*engine, Plus(*engine)), expected_["plus"]["logits"]),
+            1e-3);
+}
+
+// Random weights magnify rounding, so this bound only tells right from wrong: unrelated logits
+// differ by about 8. `spanwise bench fidelity` measures real models.
+TEST_P(Answers, InInt8StayNearThem) {
+  const auto engine = Open({});
+  EXPECT_LT(LargestDifference(LogitsAfter(*engine, Prompt(*engine, 80)), expected_["logits"]["79"]),
+            1);
+}
+
+TEST_P(Answers, AreTheSameToTheBitWhateverElseRuns) {
+  for (const Precision precision : {Precision::kInt8, Precision::kF32}) {
+    std::vector<Outcome> alone;
+    int64_t page_bytes = 0;
+    for (size_t i = 0; i < 13; ++i) {
+      const auto cold = Open({.precision = precision, .threads = 1});
+      alone.push_back(RunJobs(*cold, {Mixture(*cold)[i]})[0]);
+      page_bytes = static_cast<int64_t>(cold->runner().cost().machine().page_bytes);
+    }
+    // 170 pages hold the longest job and little else.
+    for (const auto [threads, step_tokens, pages] :
+         {std::array{2, 512, 2000}, {1, 1, 2000}, {2, 7, 170}, {3, 65, 300}}) {
+      const auto engine = Open({.precision = precision,
+                                .threads = threads,
+                                .kv_memory = pages * page_bytes,
+                                .step_tokens = step_tokens});
+      for (const char* state : {"cold", "warm or evicted"}) {
+        const std::vector<Outcome> batched = RunJobs(*engine, Mixture(*engine));
+        for (size_t i = 0; i < batched.size(); ++i) {
+          ASSERT_TRUE(batched[i].logits == alone[i].logits && batched[i].tokens == alone[i].tokens)
+              << "job " << i << ", steps of " << step_tokens << ", " << state;
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Answers, DecodingLeavesTheKvThatPrefillWould) {
+  const auto decoder = Open({});
+  const Generate generate = {.max_tokens = 20, .temperature = 1, .ignore_end = true};
+  const Tokens said = RunJobs(*decoder, {{0, Prompt(*decoder, 55), generate}})[0].tokens;
+  const int cached = decoder->runner().forest().Audit().cached;
+  EXPECT_EQ(cached, 55 + 19);
+  const auto reader = Open({});
+  EXPECT_EQ(LogitsAfter(*decoder, Prompt(*decoder, 55).Extend(said)),
+            LogitsAfter(*reader, Prompt(*reader, 55).Extend(said)));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Families, Answers,
+    testing::Combine(testing::Values("llama", "llama3", "granite", "qwen2", "qwen3"),
+                     testing::ValuesIn(RunnableKernels())),
+    [](const auto& test) { return std::get<0>(test.param) + "_" + std::get<1>(test.param); });
+
+}  // namespace
+}  // namespace spanwise

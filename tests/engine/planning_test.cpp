@@ -1,0 +1,56 @@
+#include <cmath>
+#include <random>
+
+#include "engine/cost_model.h"
+#include "engine/memory_plan.h"
+#include "engine/sampler.h"
+#include "support/testing.h"
+
+namespace spanwise {
+namespace {
+
+constexpr int64_t kGigabyte = 1'000'000'000;
+constexpr MemoryNeeds kNeeds = {.weights = 3 * kGigabyte, .page = 100'000};
+
+TEST(MemoryPlan, KvTakesAQuarterOfWhatTheModelLeavesOrWhatIsSet) {
+  const MemoryLimits roomy = {23'200'000'000, 20 * kGigabyte};
+  EXPECT_EQ(PlanKvPages({}, kNeeds, roomy), 50'000);
+  EXPECT_EQ(PlanKvPages({.kv_memory = kGigabyte / 2}, kNeeds, roomy), 5'000);
+  EXPECT_EQ(PlanKvPages({}, kNeeds, {roomy.total, 3'500'000'000}), 3'000);
+}
+
+TEST(MemoryPlan, WhatDoesNotFitIsRefused) {
+  const auto plan = [](int64_t kv_memory, int64_t available) {
+    return [=] { PlanKvPages({.kv_memory = kv_memory}, kNeeds, {available, available}); };
+  };
+  EXPECT_TRUE(FailsWith(plan(0, 2 * kGigabyte), "too large for memory: in int8 it needs 3.2 GB"));
+  EXPECT_TRUE(FailsWith(plan(2 * kGigabyte, 4 * kGigabyte), "kv_memory is 2.0 GB"));
+  EXPECT_TRUE(FailsWith(plan(10, 4 * kGigabyte), "Raise it"));
+}
+
+// Qwen3-4B in FP8 on an H100, over 5,000 reviews, has the published figure 6.64 s. That is for the
+// reviews' own lengths, whose spread adds a little attention.
+TEST(CostModel, PrefillIsBoundByArithmeticAndDecodingByMemory) {
+  const ModelConfig qwen = {36, 2560, 9728, 32, 8, 128, 151'936};
+  const CostModel cost(qwen, {{1979e12, 989.5e12, 3.35e12}, 1, 147'456});
+  const double tokens = 1'759'233;
+  EXPECT_NEAR(cost.Seconds({tokens, tokens * (tokens / 5000 + 1) / 2}), 6.64, 0.02);
+  EXPECT_NEAR(cost.Seconds({.tokens = 1, .samples = 1}), 4.02e9 / 3.35e12, 1e-5);
+}
+
+TEST(Sampler, GreedyTakesTheFirstOfTheHighest) {
+  EXPECT_EQ(Sample(std::vector{1.0F, 3.0F, -2.0F, 3.0F}, 0, 12345), 1);
+}
+
+TEST(Sampler, DrawsFollowTheSoftmaxAtTheTemperature) {
+  const std::vector<float> logits = {500, 500 + 2 * std::log(3.0F), -500, 500 + 2 * std::log(6.0F)};
+  std::mt19937_64 random(1);
+  std::vector<int> counts(logits.size());
+  for (int i = 0; i < 100'000; ++i) ++counts[Sample(logits, 2, random())];
+  EXPECT_NEAR(counts[0], 10'000, 500);
+  EXPECT_NEAR(counts[1], 30'000, 700);
+  EXPECT_EQ(counts[2], 0);
+}
+
+}  // namespace
+}  // namespace spanwise

@@ -1,0 +1,154 @@
+#include "engine/scheduler.h"
+
+#include "support/testing.h"
+#include "support/trivial_model.h"
+
+namespace spanwise {
+namespace {
+
+constexpr int kVocabulary = 3;
+constexpr Token kEnd = 2;
+
+std::vector<float> LogitsOf(uint64_t kv) {
+  std::vector<float> logits = {float(kv & 0xFFFF), float(kv >> 16 & 0xFFFF)};
+  logits.push_back(float(kv >> 32 & 0x7FFF));
+  return logits;
+}
+
+Outcome PlainOutcome(PlainContext context, const std::variant<Read, Generate>& task) {
+  if (std::holds_alternative<Read>(task)) return {.logits = LogitsOf(context.tokens.back().kv)};
+  Outcome outcome = {.finish_reason = FinishReason::kLength};
+  while (std::ssize(outcome.tokens) < std::get<Generate>(task).max_tokens) {
+    const std::vector<float> logits = LogitsOf(context.tokens.back().kv);
+    const auto best = static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
+    if (best == kEnd) return {.tokens = outcome.tokens, .finish_reason = FinishReason::kStop};
+    outcome.tokens.push_back(best);
+    context.Extend({&best, 1});
+  }
+  return outcome;
+}
+
+// A scheduler with the trivial model behind it.
+struct Bench {
+  Bench(int pages, int step_tokens)
+      : forest(std::make_shared<Forest>(pages, 1000)),
+        scheduler(*forest, cost, {step_tokens, 1000, {kEnd}}),
+        model(pages) {}
+
+  // Returns the step's tokens.
+  int RunStep() {
+    const Step step = scheduler.Plan();
+    std::vector<uint64_t> last_kvs;
+    for (std::span rest(step.batch.tokens); const Chunk& chunk : step.batch.chunks) {
+      last_kvs.push_back(model.Run(rest.first(chunk.rows), chunk.context, chunk.position));
+      rest = rest.subspan(chunk.rows);
+    }
+    std::vector<std::vector<float>> logits(step.readouts.size());
+    std::ranges::transform(step.readouts, logits.begin(), [&](const Readout& readout) {
+      return LogitsOf(last_kvs.at(step.batch.read_chunks.at(readout.read)));
+    });
+    scheduler.Commit(logits);
+    forest->Audit();
+    return static_cast<int>(step.batch.tokens.size());
+  }
+
+  std::vector<int> RunAll() {
+    std::vector<int> sizes;
+    while (const int size = RunStep()) sizes.push_back(size);
+    return sizes;
+  }
+
+  Context Run(Token token, int count) const {
+    return forest->Root().Extend(std::vector(count, token));
+  }
+
+  std::shared_ptr<Forest> forest;
+  const CostModel cost{{1, 8, 8, 1, 1, 8, kVocabulary}, {{1, 1, 1}}};
+  Scheduler scheduler;
+  TrivialModel model;
+  std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>(std::make_shared<Tally>());
+};
+
+TEST(Scheduler, RandomJobsGetThePlainAnswersInAnyStepSizeAndMemory) {
+  for (const auto& [pages, step_tokens] : {std::pair(100, 1), {100, 7}, {130, 64}, {9000, 512}}) {
+    Bench bench(pages, step_tokens);
+    RandomContexts random(bench.forest->Root(), step_tokens);
+    std::vector<Twins> held;
+    std::vector<Outcome> expected;
+    for (size_t tag = 0; tag < 400; ++tag) {
+      const Twins prompt = random.Next(held);
+      Job job = {tag, prompt.context, Read{}};
+      if (random.Below(2) == 0) job.task = Generate{.max_tokens = 1 + random.Below(9)};
+      expected.push_back(PlainOutcome(prompt.plain, job.task));
+      bench.scheduler.Add(job, bench.mailbox);
+      held.push_back(prompt);
+      if (held.size() > 5) held.erase(held.begin() + random.Below(5));
+      if (random.Below(3) == 0) {
+        ASSERT_LE(bench.RunStep(), step_tokens);
+      }
+    }
+    bench.RunAll();
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const Outcome outcome = bench.mailbox->Take({}).value();
+      ASSERT_EQ(outcome.logits, expected[outcome.tag].logits);
+      ASSERT_EQ(outcome.tokens, expected[outcome.tag].tokens);
+      ASSERT_EQ(outcome.finish_reason, expected[outcome.tag].finish_reason);
+    }
+    held.clear();
+    EXPECT_EQ(bench.forest->Audit().held, 0);
+  }
+}
+
+TEST(Scheduler, AParentAndItsChildrenShareAStep) {
+  Bench bench(1000, 100);
+  for (Token question = 1; question <= 30; ++question) {
+    bench.scheduler.Add({0, bench.Run(0, 70).Extend(std::vector(2, question)), Read{}},
+                        bench.mailbox);
+  }
+  EXPECT_EQ(bench.RunAll(), (std::vector{100, 30}));
+  const Stats stats = bench.mailbox->tally().Snapshot();
+  EXPECT_EQ(stats.requested_tokens, 30 * 72);
+  EXPECT_EQ(stats.fresh_tokens, 130);
+  EXPECT_EQ(stats.regret_tokens, 0);
+}
+
+TEST(Scheduler, DecodingGoesOnBesideALongPrompt) {
+  Bench bench(1000, 10);
+  bench.scheduler.Add({0, bench.Run(0, 10), Generate{.max_tokens = 4, .ignore_end = true}},
+                      bench.mailbox);
+  bench.scheduler.Add({1, bench.Run(1, 40), Read{}}, bench.mailbox);
+  for (int step = 0; step < 4; ++step) EXPECT_EQ(bench.RunStep(), 10);
+  EXPECT_EQ(bench.mailbox->Take({}).value().tokens.size(), 4);
+  EXPECT_EQ(bench.RunAll(), (std::vector{10, 40 - 3 * 9 - 10}));
+}
+
+TEST(Scheduler, RecomputingAfterEvictionIsRegret) {
+  Bench bench(50, 100);
+  for (const Token document : {0, 1, 0}) {
+    bench.scheduler.Add({0, bench.Run(document, 40), Read{}}, bench.mailbox);
+  }
+  bench.RunAll();
+  EXPECT_EQ(bench.mailbox->tally().Snapshot().regret_tokens, 40);
+}
+
+TEST(Scheduler, CancellingStopsTheWorkAndFreesItsPages) {
+  Bench bench(1000, 10);
+  for (const Token token : {0, 1}) {
+    bench.scheduler.Add({0, bench.Run(token, 100), Generate{}}, bench.mailbox);
+  }
+  EXPECT_EQ(bench.RunStep(), 10);
+  bench.mailbox->Close();
+  EXPECT_EQ(bench.RunStep(), 0);
+  EXPECT_EQ(bench.forest->Audit().held, 0);
+}
+
+TEST(Scheduler, LogitsThatAreNotFiniteAreAnErrorAndNoAnswer) {
+  Bench bench(10, 10);
+  bench.scheduler.Add({0, bench.Run(0, 3), Read{}}, bench.mailbox);
+  bench.scheduler.Plan();
+  bench.scheduler.Commit({{0, std::nanf(""), 0}});
+  EXPECT_TRUE(FailsWith([&] { bench.mailbox->Take({}); }, "not finite"));
+}
+
+}  // namespace
+}  // namespace spanwise

@@ -1,0 +1,127 @@
+// A model with no arithmetic, for testing the forest and the scheduler.
+#pragma once
+
+#include <algorithm>
+#include <random>
+#include <span>
+#include <vector>
+
+#include "base/extent.h"
+#include "base/hash.h"
+#include "kv/context.h"
+
+namespace spanwise {
+
+// A token's KV, and how far from the start it stands. The KV is a digest of the token and of the KV
+// and distance of all that it attends to, in any order.
+struct Placed {
+  uint64_t kv = 0;
+  int64_t position = 0;
+};
+
+inline Placed Attend(std::span<const Placed> seen, Token token, int64_t position) {
+  uint64_t sum = 0;
+  for (const Placed& other : seen) sum += HashPair(other.kv, position - other.position);
+  return {HashPair(sum, token), position};
+}
+
+// What a context means, worked out with no pages and no sharing.
+struct PlainContext {
+  std::vector<Placed> tokens;
+  int64_t position = 0;
+
+  void Extend(std::span<const Token> more) {
+    for (const Token token : more) tokens.push_back(Attend(tokens, token, position++));
+  }
+
+  void Combine(const PlainContext& opening, std::span<const PlainContext> spans) {
+    const int64_t shift = position - opening.position;
+    for (const PlainContext& span : spans) {
+      for (const Placed& token : std::span(span.tokens).subspan(opening.tokens.size())) {
+        tokens.push_back({token.kv, token.position + shift});
+      }
+      position = std::max(position, span.position + shift);
+    }
+  }
+};
+
+// The same model, run through pages.
+class TrivialModel {
+ public:
+  explicit TrivialModel(int pages) : pages_(pages) {}
+
+  // Writes the KV of `tokens`, whose pages end `context`. Returns that of the last.
+  uint64_t Run(std::span<const Token> tokens, std::span<const Extent> context, int position) {
+    std::vector<Placed> seen;
+    std::vector<int> numbers;
+    for (const Extent& extent : context) {
+      for (int page = extent.first; page < extent.first + extent.count; ++page) {
+        numbers.push_back(page);
+        seen.push_back({pages_.at(page).kv, pages_.at(page).position + extent.shift});
+      }
+    }
+    seen.resize(seen.size() - tokens.size());
+    for (const Token token : tokens) {
+      Placed& page = pages_[numbers[seen.size()]];
+      seen.push_back(page = Attend(seen, token, position++));
+    }
+    return seen.back().kv;
+  }
+
+ private:
+  std::vector<Placed> pages_;
+};
+
+// A context of the forest beside its meaning.
+struct Twins {
+  Context context;
+  PlainContext plain;
+
+  Twins Extend(const std::vector<Token>& tokens) const {
+    Twins extended = {context.Extend(tokens), plain};
+    extended.plain.Extend(tokens);
+    return extended;
+  }
+};
+
+// Draws contexts from so few tokens that they share, split and repeat one another.
+class RandomContexts {
+ public:
+  RandomContexts(const Context& root, uint32_t seed) : root_{root}, random_(seed) {}
+
+  int Below(size_t limit) { return static_cast<int>(random_() % limit); }
+
+  std::vector<Token> Tokens(int most) {
+    std::vector<Token> tokens(1 + Below(most));
+    for (Token& token : tokens) token = Below(5) / 4;
+    return tokens;
+  }
+
+  // It ends in a token, and adds at most 40 to `start`.
+  Twins After(const Twins& start) {
+    if (Below(4) > 0) return start.Extend(Tokens(9));
+    const Twins opening = root_.Extend(std::vector<Token>(Below(3), 0));
+    std::vector<Context> spans;
+    std::vector<PlainContext> plains;
+    for (int count = 1 + Below(4); count > 0; --count) {
+      const Twins span = opening.Extend(Tokens(8));
+      spans.push_back(span.context);
+      plains.push_back(span.plain);
+    }
+    Twins joined = {start.context.Combine(opening.context, spans), start.plain};
+    joined.plain.Combine(opening.plain, plains);
+    return joined.Extend(Tokens(4));
+  }
+
+  // Extends the root or one of `held`.
+  Twins Next(std::span<const Twins> held) {
+    const size_t index = Below(held.size() + 1);
+    return After(index < held.size() && held[index].context.size() < 40 ? held[index] : root_);
+  }
+
+ private:
+  Twins root_;
+  std::mt19937 random_;
+};
+
+}  // namespace spanwise
