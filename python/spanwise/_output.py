@@ -18,9 +18,7 @@ _STRING_OR_NOT_FINITE = re.compile(r'"(?:[^"\\]++|\\.)*+"|(NaN|-?Infinity)')
 
 
 def _rows(result: duckdb.DuckDBPyRelation, projection: str) -> Iterator[tuple[str | None, ...]]:
-    projected = result.select(projection)
-    while rows := projected.fetchmany(2048):
-        yield from rows
+    return result.select(projection).iter_rows()
 
 
 def _write(path: Path, rows: Iterable[str], head: str = "", tail: str = "") -> int:

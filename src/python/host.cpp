@@ -13,7 +13,8 @@ namespace nb = nanobind;
 namespace spanwise {
 namespace {
 
-// Calls a function of spanwise._hub, whose last argument is a function to poll.
+// Calls a function of spanwise._hub, whose last argument is a function to poll. `Result` outlives
+// the GIL, so it must not be a Python object.
 template <class Result, class... Arguments>
 Result CallHub(const char* function, const Poll& poll, const Arguments&... arguments) {
   const nb::gil_scoped_acquire gil;
@@ -45,7 +46,7 @@ class PythonHost final : public Host {
 
   void FetchWeights(const std::string& name, const std::filesystem::path& folder,
                     const Poll& poll) const override {
-    CallHub<nb::none>("fetch_weights", poll, name, folder);
+    CallHub<std::nullptr_t>("fetch_weights", poll, name, folder);
   }
 
   void CheckSignals() const override {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <duckdb/common/serializer/deserializer.hpp>
 #include <duckdb/common/serializer/serializer.hpp>
-#include <duckdb/planner/expression.hpp>
+#include <duckdb/planner/expression/bound_constant_expression.hpp>
 #include <map>
 #include <tuple>
 
@@ -11,6 +11,17 @@
 
 namespace spanwise {
 namespace {
+
+// A NULL that keeps the call around it from being run as a constant while the query is planned.
+class UnfoldableNull final : public duckdb::BoundConstantExpression {
+ public:
+  explicit UnfoldableNull(const duckdb::LogicalType& null_type)
+      : BoundConstantExpression(duckdb::Value(null_type)) {}
+  bool IsFoldable() const override { return false; }
+  duckdb::unique_ptr<Expression> Copy() const override {
+    return duckdb::make_uniq<UnfoldableNull>(GetReturnType());
+  }
+};
 
 // Each throws an Error that says what the value must be.
 double ReadShare(const duckdb::Value& value) {
@@ -83,7 +94,8 @@ void AiCall::Write(duckdb::Serializer& out, duckdb::optional_ptr<FunctionData> d
 }
 
 duckdb::unique_ptr<duckdb::FunctionData> AiCall::Read(duckdb::Deserializer& in,
-                                                      duckdb::BoundScalarFunction& /*function*/) {
+                                                      duckdb::BoundScalarFunction& function) {
+  function.SetVolatile();
   auto call = duckdb::make_uniq<AiCall>();
   in.ReadProperty(100, "model", call->model);
   in.ReadProperty(101, "threshold", call->threshold);
@@ -113,6 +125,8 @@ duckdb::unique_ptr<AiCall> BindOptions(const duckdb::BindScalarFunctionInput& in
                   Excerpt(value.ToSQLString()), ".");
     }
   }
+  auto& options = input.GetArguments()[1];
+  options = duckdb::make_uniq<UnfoldableNull>(options->GetReturnType());
   return call;
 }
 

@@ -36,6 +36,7 @@ struct AiCall final : duckdb::FunctionData {
 
 // Reads the options of a call whose arguments are its input, a struct of options or NULL, and named
 // options. Throws an Error that names `function` for one that is bad or is not `accepted`.
+// Leaves a NULL in the struct's place, by which the call is never taken for a constant.
 duckdb::unique_ptr<AiCall> BindOptions(const duckdb::BindScalarFunctionInput& input,
                                        std::string_view function,
                                        std::initializer_list<std::string_view> accepted);

@@ -1,5 +1,6 @@
 #include "sql/connection.h"
 
+#include <duckdb/execution/executor.hpp>
 #include <duckdb/main/config.hpp>
 #include <duckdb/main/connection_manager.hpp>
 #include <duckdb/planner/extension_callback.hpp>
@@ -126,11 +127,31 @@ std::shared_ptr<QueryRun> ConnectionState::Run(duckdb::ClientContext& context) {
   const std::lock_guard lock(mutex_);
   if (!run_) {
     run_ = std::make_shared<QueryRun>(
-        pool_, CurrentSettings(context), [&context] { context.BlockingInterruptCheck(); },
+        pool_, CurrentSettings(context), [this, &context] { CheckWanted(context); },
         context.config.print_progress_bar);
   }
   return run_;
 }
+
+// A client that abandons a query, as Python does at Ctrl-C, does not interrupt it: DuckDB drops the
+// result's buffer and waits for the tasks. Only a task, never the client's own thread, can see
+// that.
+void ConnectionState::CheckWanted(duckdb::ClientContext& context) {
+  context.BlockingInterruptCheck();
+  const std::thread::id client = client_thread_;
+  if (client == std::thread::id() || client == std::this_thread::get_id()) return;
+  if (context.GetExecutor().GetResultBuffer()) {
+    has_buffer_ = true;
+  } else if (has_buffer_) {
+    throw duckdb::InterruptException();
+  }
+}
+
+void ConnectionState::QueryBegin(duckdb::ClientContext& /*context*/) {
+  client_thread_ = std::this_thread::get_id();
+}
+
+void ConnectionState::StatementBegin(duckdb::ClientContext& /*context*/) { has_buffer_ = false; }
 
 void ConnectionState::MarkAiQuery() {
   const std::lock_guard lock(mutex_);
@@ -151,6 +172,7 @@ void ConnectionState::QueryEnd(duckdb::ClientContext& context) {
     AddTo(total_, last_);
   }
   run_.reset();
+  client_thread_ = std::thread::id();
 }
 
 void RegisterConnectionState(duckdb::ExtensionLoader& loader) {

@@ -1,11 +1,13 @@
 // What the extension keeps for a connection, and the settings and figures that SQL sees of it.
 #pragma once
 
+#include <atomic>
 #include <duckdb/main/client_context.hpp>
 #include <duckdb/main/client_context_state.hpp>
 #include <duckdb/main/extension/extension_loader.hpp>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "engine/tally.h"
 #include "sql/query_run.h"
@@ -28,11 +30,18 @@ class ConnectionState final : public duckdb::ClientContextState {
   // Of the last AI query that has ended, or of all of them.
   Stats Figures(bool total);
 
+  void QueryBegin(duckdb::ClientContext& context) override;
+  void StatementBegin(duckdb::ClientContext& context) override;
   using ClientContextState::QueryEnd;
   void QueryEnd(duckdb::ClientContext& context) override;
 
  private:
+  // Throws if the query was interrupted or abandoned.
+  void CheckWanted(duckdb::ClientContext& context);
+
   const std::shared_ptr<EnginePool> pool_;
+  std::atomic<std::thread::id> client_thread_;
+  std::atomic<bool> has_buffer_ = false;
   std::mutex mutex_;
   std::shared_ptr<QueryRun> run_;
   bool is_ai_query_ = false;

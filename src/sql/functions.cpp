@@ -137,7 +137,8 @@ duckdb::ScalarFunction MakeScalar(const AiFunction& function) {
     const auto& call = state.expr.Cast<duckdb::BoundFunctionExpression>().BindInfo();
     const Value null(result.GetType());
     for (duckdb::idx_t row = 0; row < arguments.size(); ++row) result.SetValue(row, null);
-    Translating<duckdb::InvalidInputException>([&] {
+    // TRY lets this kind through. It would otherwise turn a missing model into NULLs.
+    Translating<duckdb::ExecutorException>([&] {
       const std::shared_ptr<QueryRun> query = ConnectionState::Of(context).Run(context);
       run({arguments, context, call->Cast<AiCall>(), *query, result});
     });
@@ -149,9 +150,8 @@ duckdb::ScalarFunction MakeScalar(const AiFunction& function) {
   scalar.SetDeserializeCallback(AiCall::Read);
   scalar.SetNullHandling(duckdb::FunctionNullHandling::SPECIAL_HANDLING);
   scalar.SetFallible();
-  // Or else the planner would run constant calls, a prepared statement would keep their answers
-  // across a change of model, and TRY would turn a missing model into NULLs.
-  scalar.SetVolatile();
+  // Made volatile once the query is bound; see plan_notes.h.
+  scalar.SetStability(duckdb::FunctionStability::CONSISTENT_WITHIN_QUERY);
   return scalar;
 }
 

@@ -13,10 +13,12 @@
 #include <duckdb/planner/operator/logical_cteref.hpp>
 #include <duckdb/planner/operator/logical_expression_get.hpp>
 #include <duckdb/planner/operator/logical_materialized_cte.hpp>
+#include <duckdb/planner/planner_extension.hpp>
 #include <map>
 #include <set>
 
 #include "sql/call.h"
+#include "sql/csv_rows.h"
 
 namespace spanwise {
 namespace {
@@ -137,18 +139,22 @@ void ForEachAiCall(LogicalOperator& op, const Visit& visit) {
   for (const auto& child : op.children) ForEachAiCall(*child, visit);
 }
 
-// Before the optimizer, which folds constants and so hides how a tuple was written.
-void NoteTupleShapes(duckdb::OptimizerExtensionInput& /*input*/,
-                     duckdb::unique_ptr<LogicalOperator>& plan) {
+// Before the optimizer, which folds constants and so hides how a tuple was written. Returns whether
+// there is any call.
+bool NoteBoundCalls(LogicalOperator& plan) {
+  bool found = false;
   std::optional<TupleTracer> tracer;
   ForEachAiCall(
-      *plan, [&](LogicalOperator&, duckdb::BoundFunctionExpression& function, AiCall& call) {
+      plan, [&](LogicalOperator&, duckdb::BoundFunctionExpression& function, AiCall& call) {
+        found = true;
+        function.FunctionMutable().SetVolatile();
         const Expression& prompt = *function.GetChildren()[0];
         if (prompt.GetReturnType().id() != duckdb::LogicalTypeId::TUPLE || !call.shape.empty())
           return;
-        if (!tracer) tracer.emplace(plan.get());
+        if (!tracer) tracer.emplace(&plan);
         call.shape = tracer->Trace(prompt);
       });
+  return found;
 }
 
 void NoteExpectedRows(duckdb::OptimizerExtensionInput& input,
@@ -169,8 +175,18 @@ void NoteExpectedRows(duckdb::OptimizerExtensionInput& input,
 TupleShape FindTupleShape(const Expression& tuple) { return TupleTracer(nullptr).Trace(tuple); }
 
 void RegisterPlanNotes(duckdb::DBConfig& config) {
+  duckdb::PlannerExtension planner;
+  planner.post_bind_function = [](duckdb::PlannerExtensionInput&, duckdb::BoundStatement& bound) {
+    if (bound.plan) NoteBoundCalls(*bound.plan);
+  };
+  duckdb::PlannerExtension::Register(config, planner);
+
   duckdb::OptimizerExtension extension;
-  extension.pre_optimize_function = NoteTupleShapes;
+  // Some subqueries join the plan only after binding.
+  extension.pre_optimize_function = [](duckdb::OptimizerExtensionInput&,
+                                       duckdb::unique_ptr<LogicalOperator>& plan) {
+    if (NoteBoundCalls(*plan)) SampleCsvScans(*plan);
+  };
   extension.optimize_function = NoteExpectedRows;
   duckdb::OptimizerExtension::Register(config, extension);
 }

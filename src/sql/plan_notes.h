@@ -1,4 +1,6 @@
-// Notes in each AiCall what only the plan around it can tell. Changes no plan.
+// Notes in each AiCall what only the plan around it can tell, and makes the call volatile, so that
+// the optimizer neither moves it into a scan nor ahead of cheaper filters. It cannot be volatile
+// sooner: the binder would refuse it in a window's ORDER BY, and its alias in WHERE.
 #pragma once
 
 #include <duckdb/main/config.hpp>
