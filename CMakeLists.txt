@@ -47,6 +47,7 @@ spanwise_layer(model PUBLIC spanwise_backend PRIVATE ${json})
 spanwise_layer(kv PUBLIC spanwise_base)
 spanwise_layer(engine PUBLIC spanwise_text spanwise_model spanwise_kv)
 spanwise_layer(span PUBLIC spanwise_engine PRIVATE ${json})
+spanwise_layer(bench PUBLIC spanwise_engine)
 
 include(cmake/install.cmake)
 if(SPANWISE_PYTHON)

@@ -16,19 +16,19 @@ from typing import NoReturn
 import duckdb
 
 import spanwise
-from spanwise import _output
+from spanwise import _output, bench
 from spanwise._core import Error, Query, Settings, all_settings
 from spanwise._settings import check_text, parse_settings
+from spanwise.bench import peer
+from spanwise.bench.setup import Setup
 
 
 def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
     try:
-        if argv[:1] == ["bench"]:
-            from spanwise import bench
-
-            return bench.main(argv[1:])
         args = _parser().parse_args(argv)
+        if args.command == "bench":
+            _bench(args)
+            return 0
         if args.stats:
             _check_writable(args.stats)
         summary, stats = (_sql if args.command == "sql" else _run)(args)
@@ -76,7 +76,6 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting"
         )
-        command.add_argument("--stats", type=Path, metavar="FILE", help="write the figures as JSON")
         return command
 
     sql = add_command("sql", "Run SQL statements and print the last result.")
@@ -93,8 +92,18 @@ def _parser() -> argparse.ArgumentParser:
     run = add_command("run", "Run a span query and print its text.")
     run.add_argument("file", metavar="FILE", help="JSON or an s-expression; - is standard input")
     run.add_argument("--format", choices=["text", "json"], default="text")
+    for command in (sql, run):
+        command.add_argument("--stats", type=Path, metavar="FILE", help="write the figures as JSON")
 
-    commands.add_parser("bench", help="Run the benchmarks.")
+    measure = add_command("bench", "Run the benchmarks, beside llama.cpp and the speed of light.")
+    measure.add_argument("name", nargs="?", choices=bench.BENCHMARKS, help="all by default")
+    measure.add_argument("--data", type=Path, metavar="FOLDER", help="the public data sets")
+    measure.add_argument("--scale", type=float, default=1, help="multiplies the rounds and rows")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    measure.add_argument(
+        "--peer", type=Path, default=cache / "spanwise/peer", help="where llama.cpp is kept"
+    )
+    measure.add_argument("--build-peer", action="store_true", help="download and build it first")
     return parser
 
 
@@ -144,9 +153,10 @@ def _sql(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
         if not statements:
             raise Error("There is no SQL statement to run.")
         for statement in statements:
-            result = con.sql(statement)
-            is_select = statement.type == duckdb.StatementType.SELECT
-            if is_select or result.columns not in (["Count"], ["Success"]):
+            if statement.type == duckdb.StatementType.SELECT:
+                # A relation over the SELECT itself would bind it again, and find a pipe drained.
+                rows = write(con.sql("CALL query(?)", params=[statement.query]), held)
+            elif (result := con.sql(statement)).columns not in (["Count"], ["Success"]):
                 rows = write(result, held)
         figures = con.sql("FROM spanwise_stats(total => true)")
         stats = dict(zip(figures.columns, figures.fetchall()[0], strict=True))
@@ -187,6 +197,18 @@ def _run(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
     return _count(len(result.generations), "generation"), result.stats
 
 
+def _bench(args: argparse.Namespace) -> None:
+    settings = _settings(args)
+    if not 0 < args.scale <= 1000:
+        raise Error("--scale must be above 0 and at most 1,000.")
+    if args.build_peer and not peer.is_built(args.peer):
+        print(f"Building llama.cpp in {args.peer}. It takes about ten minutes.", file=sys.stderr)
+        peer.build(args.peer)
+    if not (built := peer.is_built(args.peer)):
+        print("llama.cpp is not there to compare with. --build-peer gets it.", file=sys.stderr)
+    bench.run(args.name, Setup(settings, args.data, args.peer if built else None, args.scale))
+
+
 def _count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
@@ -209,5 +231,5 @@ def _one_line(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     # DuckDB opens with the kind of error, and ends with the statement and a pointer into it.
-    text = re.sub(r"^(Invalid Input|Binder) Error: ", "", str(error))
+    text = re.sub(r"^(Invalid Input|Binder|Executor) Error: ", "", str(error))
     return " ".join(re.sub(r"\nLINE (\d+):.*", r" (line \1)", text, flags=re.DOTALL).split())

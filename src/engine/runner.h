@@ -27,7 +27,7 @@ class Runner {
 
   Forest& forest() const { return *forest_; }
   const CostModel& cost() const { return cost_; }
-  std::string backend_name() const { return backend_->name(); }
+  const Backend& backend() const { return *backend_; }
 
   void Submit(std::vector<Job> jobs, const std::shared_ptr<Mailbox>& mailbox);
 

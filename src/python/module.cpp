@@ -4,14 +4,18 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
 
 #include "base/error.h"
+#include "base/resources.h"
+#include "bench/measures.h"
 #include "engine/engine.h"
 #include "engine/job_group.h"
+#include "engine/runner.h"
 #include "span/executor.h"
 #include "span/query.h"
 
@@ -106,6 +110,31 @@ nb::tuple Run(Engine& engine, const SpanNode& query, const nb::object& progress)
   return nb::make_tuple(result.text, ToDict(tally->Snapshot()), generations);
 }
 
+// Returns the back end's name, the bytes of the weights, and the bytes of one token's KV.
+std::tuple<std::string, int64_t, int64_t> Describe(Engine& engine) {
+  engine.Load(RaiseSignals);
+  const Backend& backend = engine.runner().backend();
+  return {backend.name(), WeightBytes(engine.config(), backend),
+          backend.BytesPerPage(AttentionShapeOf(engine.config()))};
+}
+
+void BindBenchmarks(nb::module_& module) {
+  module.def("usable_cores", [] { return UsableCores(); });
+  module.def("run_load", [](Engine& engine, int streams, int prompt, int generated, uint32_t seed) {
+    const Stats stats = [&] {
+      const nb::gil_scoped_release released;
+      return RunLoad(engine, {streams, prompt, generated, seed}, RaiseSignals);
+    }();
+    return ToDict(stats);
+  });
+  module.def(
+      "mean_divergence",
+      [](Engine& reference, Engine& engine, const std::vector<Token>& tokens) {
+        return MeanDivergence(reference, engine, tokens, RaiseSignals);
+      },
+      WithoutGil());
+}
+
 // A message may quote a path, which need not be UTF-8.
 void TranslateError(const std::exception_ptr& thrown, void* type) {
   try {
@@ -156,5 +185,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
       .def("detokenize", &Detokenize, WithoutGil())
       .def("chat_prompt", &ChatPrompt, WithoutGil())
       .def("logits", &Logits, WithoutGil())
+      .def("describe", &Describe, WithoutGil())
       .def("run", &Run, nb::arg("query"), nb::arg("progress").none());
+  BindBenchmarks(module);
 }

@@ -1,0 +1,48 @@
+"""The benchmarks. Each is a generator of the rows of one table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from spanwise._core import Error
+from spanwise.bench import quality, speed
+from spanwise.bench.setup import Setup
+
+_SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_DEFAULT = "ibm-granite/granite-3.3-2b-instruct"
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    rows: Callable[[Setup], Iterator[dict[str, str]]]
+    models: tuple[str, ...]
+    needs_data: bool = False
+
+
+BENCHMARKS = {
+    "prefill": Benchmark(speed.prefill, (_SMALL, _LARGE)),
+    "decode": Benchmark(speed.decode, (_SMALL, _LARGE)),
+    "start": Benchmark(speed.start, (_DEFAULT,)),
+    "filter": Benchmark(speed.sql_filter, (_SMALL, _LARGE), needs_data=True),
+    "fidelity": Benchmark(quality.fidelity, (_SMALL,), needs_data=True),
+    "accuracy": Benchmark(quality.accuracy, (_DEFAULT,), needs_data=True),
+}
+
+
+def run(name: str | None, setup: Setup) -> None:
+    """Prints one benchmark as a Markdown table, or all that can run."""
+    for title, benchmark in BENCHMARKS.items():
+        if name not in (None, title):
+            continue
+        if benchmark.needs_data and not setup.data:
+            if name:
+                raise Error(f"The benchmark {name} needs --data FOLDER; see docs/performance.md.")
+            print(f"## {title}\n\nNot run: it needs --data FOLDER.\n")
+            continue
+        models = [setup.settings["model"]] if "model" in setup.settings else benchmark.models
+        rows = (row for model in models for row in benchmark.rows(setup.with_model(model)))
+        for index, row in enumerate(rows):
+            if index == 0:
+                print(f"## {title}\n\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
+            print(f"| {' | '.join(row.values())} |", flush=True)
+        print()
