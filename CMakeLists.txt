@@ -45,7 +45,7 @@ spanwise_layer(text PUBLIC spanwise_base PRIVATE ${json} PkgConfig::PCRE2 PkgCon
 spanwise_layer(backend PUBLIC spanwise_base)
 spanwise_layer(model PUBLIC spanwise_backend PRIVATE ${json})
 spanwise_layer(kv PUBLIC spanwise_base)
-spanwise_layer(engine PUBLIC spanwise_text spanwise_model spanwise_kv)
+spanwise_layer(engine PUBLIC spanwise_text spanwise_model spanwise_kv PRIVATE PkgConfig::SQLITE)
 spanwise_layer(span PUBLIC spanwise_engine PRIVATE ${json})
 spanwise_layer(bench PUBLIC spanwise_engine)
 

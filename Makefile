@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BUILD := build/release
 PACKAGES := g++ cmake ninja-build pkg-config nlohmann-json3-dev libpcre2-dev libutf8proc-dev \
-  libxxhash-dev libgtest-dev libgmock-dev $(EXTRA_PACKAGES)
+  libsqlite3-dev libxxhash-dev libgtest-dev libgmock-dev $(EXTRA_PACKAGES)
 # Only Debian's own Python comes without its headers and venv.
 PACKAGES += $(shell $(PYTHON) -c 'import ensurepip, os, sysconfig; \
   os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null \

@@ -10,7 +10,7 @@ include(cmake/duckdb.cmake)
 # fit for a shared object, so each is tried.
 include(CheckCXXSourceCompiles)
 set(archives)
-foreach(library pcre2-8 utf8proc)
+foreach(library pcre2-8 utf8proc sqlite3)
   find_library(${library}_archive lib${library}.a)
   if(${library}_archive)
     set(whole -Wl,--whole-archive ${${library}_archive} -Wl,--no-whole-archive)
@@ -41,7 +41,7 @@ target_compile_definitions(spanwise_python PRIVATE SPANWISE_VERSION="${PROJECT_V
 install(TARGETS spanwise_python DESTINATION spanwise COMPONENT python EXCLUDE_FROM_ALL)
 
 # One translation unit, because DuckDB's headers take most of the time.
-file(GLOB sql_sources CONFIGURE_DEPENDS src/sql/*.cpp)
+file(GLOB_RECURSE sql_sources CONFIGURE_DEPENDS src/sql/*.cpp)
 add_library(spanwise_sql MODULE ${sql_sources})
 spanwise_module(spanwise_sql spanwise_span)
 target_include_directories(spanwise_sql SYSTEM PRIVATE ${DUCKDB_INCLUDE})

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/kernels.h"
+#include "backend/null_backend.h"
 #include "base/error.h"
 #include "base/resources.h"
 
@@ -38,6 +39,7 @@ std::vector<std::string> RunnableKernels() {
 }
 
 std::unique_ptr<Backend> NewBackend(const Settings& settings) {
+  if (settings.device == "null") return NewNullBackend();
   std::string names = "auto";
   for (const Path& path : RunnablePaths()) {
     if (settings.kernels == "auto" || settings.kernels == path.name) {

@@ -78,7 +78,7 @@ class Backend {
   virtual std::string name() const = 0;
   virtual double BytesPerWeight() const = 0;
   virtual int64_t BytesPerPage(const AttentionShape& shape) const = 0;
-  // Takes about `seconds`. Bandwidth is that of reading the matrices loaded so far.
+  // Takes about `seconds`. Bandwidth is that of reading the matrices loaded so far, if any.
   virtual Peaks MeasurePeaks(double seconds) = 0;
 
   // `weights` are stacked, and so are `biases`, which may be empty.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <iomanip>
 
 namespace spanwise {
@@ -23,14 +24,23 @@ std::string FormatBytes(int64_t bytes) {
   return text.str();
 }
 
+std::string FormatDuration(double seconds) {
+  const int64_t whole = std::llround(std::min(seconds, 1e12));
+  if (whole < 60) return Concatenate(std::setprecision(3), seconds, " s");
+  if (whole < 3600) return Concatenate(whole / 60, " min ", whole % 60, " s");
+  return Concatenate(FormatCount(whole / 3600), " h ", whole / 60 % 60, " min");
+}
+
+std::string_view Shorten(std::string_view text, size_t size) {
+  while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;
+  return text.substr(0, size);
+}
+
 std::string Excerpt(std::string_view text) {
-  constexpr size_t kLongest = 48;
-  size_t end = std::min(text.size(), kLongest);
-  while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;
-  std::string start(text.substr(0, end));
+  std::string start(Shorten(text, 48));
   std::replace_if(
       start.begin(), start.end(), [](unsigned char c) { return c < ' '; }, ' ');
-  return '"' + start + (end < text.size() ? "…\"" : "\"");
+  return '"' + start + (start.size() < text.size() ? "…\"" : "\"");
 }
 
 }  // namespace spanwise

@@ -9,22 +9,21 @@
 
 namespace spanwise {
 
+// The parts, streamed one after another.
+template <class... Parts>
+std::string Concatenate(const Parts&... parts) {
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  (text << ... << parts);
+  return text.str();
+}
+
 // A failed query. The message is one line that names the thing, the cause and the way out.
 class Error : public std::runtime_error {
  public:
-  // The message is the parts, streamed one after another.
   template <class... Parts>
   explicit Error(std::string_view first, const Parts&... rest)
       : std::runtime_error(Concatenate(first, rest...)) {}
-
- private:
-  template <class... Parts>
-  static std::string Concatenate(const Parts&... parts) {
-    std::ostringstream text;
-    text.imbue(std::locale::classic());
-    (text << ... << parts);
-    return text.str();
-  }
 };
 
 // "9,412".
@@ -32,6 +31,12 @@ std::string FormatCount(int64_t count);
 
 // "2.6 GB", in powers of 1,000.
 std::string FormatBytes(int64_t bytes);
+
+// "0.042 s", "6.64 s", "3 min 20 s", "1,204 h 5 min".
+std::string FormatDuration(double seconds);
+
+// At most `size` bytes of UTF-8 `text`, cut between characters.
+std::string_view Shorten(std::string_view text, size_t size);
 
 // The start of UTF-8 `text` in double quotes, on one line, cut between characters.
 std::string Excerpt(std::string_view text);

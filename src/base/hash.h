@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 namespace spanwise {
 
@@ -13,5 +14,19 @@ uint64_t HashBytes(std::span<const std::byte> bytes, uint64_t seed = 0);
 inline uint64_t HashPair(uint64_t first, uint64_t second) {
   return HashBytes(std::as_bytes(std::span(&second, 1)), first);
 }
+
+// Wide enough to stand for what was hashed.
+struct Digest {
+  uint64_t low = 0;
+  uint64_t high = 0;
+
+  bool operator==(const Digest&) const = default;
+  struct Hash {
+    size_t operator()(const Digest& digest) const noexcept { return digest.low; }
+  };
+};
+
+// Of `text`, following whatever `before` is the digest of.
+Digest DigestOf(std::string_view text, const Digest& before = {});
 
 }  // namespace spanwise

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
+#include <mutex>
 
 namespace spanwise {
 
@@ -9,5 +11,12 @@ namespace spanwise {
 using Poll = std::function<void()>;
 
 inline void NeverStop() {}
+
+// Locks `mutex`, polling while it waits.
+inline std::unique_lock<std::timed_mutex> LockPolling(std::timed_mutex& mutex, const Poll& poll) {
+  std::unique_lock lock(mutex, std::defer_lock);
+  while (!lock.try_lock_for(std::chrono::milliseconds(50))) poll();
+  return lock;
+}
 
 }  // namespace spanwise

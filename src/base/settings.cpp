@@ -5,7 +5,8 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <initializer_list>
+#include <cstdlib>
+#include <sstream>
 
 #include "base/error.h"
 
@@ -20,24 +21,60 @@ std::string Fold(std::string_view text) {
   return folded;
 }
 
-std::string ParseChoice(std::string_view text, std::initializer_list<std::string_view> choices) {
-  std::string folded = Fold(text);
+constexpr std::array<std::string_view, 3> kDevices = {"auto", "cpu", "null"};
+constexpr std::array<std::string_view, 2> kPrecisions = {"int8", "f32"};
+constexpr std::array<std::string_view, 3> kStoreAnswers = {"unfinished", "all", "none"};
+constexpr std::array<std::string_view, 3> kOnError = {"fail", "null", "truncate"};
+constexpr std::array<std::string_view, 2> kMachines = {"this", "h100"};
+
+template <class Choice = size_t>
+Choice ParseChoice(std::string_view text, std::span<const std::string_view> names) {
   std::string listed;
-  for (const std::string_view choice : choices) {
-    if (folded == choice) return folded;
-    listed.append(listed.empty() ? "" : ", ").append(choice);
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (Fold(text) == names[i]) return static_cast<Choice>(i);
+    listed.append(listed.empty() ? "" : ", ").append(names[i]);
   }
   throw Error("one of ", listed);
 }
 
-int ParseCount(std::string_view text, int most) {
+template <class Choice>
+std::string NameOf(Choice choice, std::span<const std::string_view> names) {
+  return std::string(names[static_cast<size_t>(choice)]);
+}
+
+template <class Number>
+Number ParseNumber(std::string_view text, Number least, Number most) {
   const std::string folded = Fold(text);
   const char* end = folded.data() + folded.size();
-  int count = 0;
-  if (std::from_chars(folded.data(), end, count).ptr != end || count < 1 || count > most) {
-    throw Error("a whole number from 1 to ", most);
+  Number number = -1;
+  if (std::from_chars(folded.data(), end, number).ptr == end && number >= least && number <= most) {
+    return number;
   }
-  return count;
+  throw Error(std::is_integral_v<Number> ? "a whole number" : "a number", " from ", least, " to ",
+              FormatCount(static_cast<int64_t>(most)));
+}
+
+Rewrites ParseRewrites(std::string_view text) {
+  std::string spaced = Fold(text);
+  std::ranges::replace(spaced, ',', ' ');
+  std::istringstream names(spaced);
+  Rewrites rewrites;
+  for (std::string name; names >> name;) {
+    if (name == "all") {
+      rewrites.disabled.set();
+    } else if (name != "none") {
+      rewrites.disabled.set(ParseChoice(name, kRewriteNames));
+    }
+  }
+  return rewrites;
+}
+
+std::string ShowRewrites(const Rewrites& rewrites) {
+  std::string listed;
+  for (size_t i = 0; i < kRewriteNames.size(); ++i) {
+    if (rewrites.disabled[i]) listed.append(listed.empty() ? "" : ",").append(kRewriteNames[i]);
+  }
+  return rewrites.disabled.none() ? "none" : rewrites.disabled.all() ? "all" : listed;
 }
 
 int64_t ParseBytes(std::string_view text) {
@@ -67,37 +104,60 @@ bool IsAuto(std::string_view text) { return Fold(text) == "auto"; }
 std::string OrAuto(int64_t number) { return number == 0 ? "auto" : std::to_string(number); }
 
 // Each `set` throws an Error that says what the value must be.
-constexpr std::array<SettingInfo, 7> kSettings = {{
+constexpr std::array<SettingInfo, 14> kSettings = {{
     {"model", "A Hugging Face name or a folder.",
      [](Settings& s, std::string_view v) {
        if (v.empty()) throw Error("a Hugging Face name or a folder");
        s.model = v;
      },
      [](const Settings& s) { return s.model; }},
-    {"device", "Where the model runs: auto or cpu.",
-     [](Settings& s, std::string_view v) {
-       s.device = ParseChoice(v, {"auto", "cpu"});
-     },
+    {"device", "Where the model runs: auto or cpu. null computes nothing, for benchmarks.",
+     [](Settings& s, std::string_view v) { s.device = kDevices[ParseChoice(v, kDevices)]; },
      [](const Settings& s) { return s.device; }},
     {"precision", "int8, or f32 as the reference.",
-     [](Settings& s, std::string_view v) {
-       s.precision = ParseChoice(v, {"int8", "f32"}) == "f32" ? Precision::kF32 : Precision::kInt8;
-     },
-     [](const Settings& s) {
-       return std::string(s.precision == Precision::kF32 ? "f32" : "int8");
-     }},
+     [](Settings& s, std::string_view v) { s.precision = ParseChoice<Precision>(v, kPrecisions); },
+     [](const Settings& s) { return NameOf(s.precision, kPrecisions); }},
     {"kernels", "The CPU kernels: auto takes the fastest that the processor can run.",
      [](Settings& s, std::string_view v) { s.kernels = Fold(v); },
      [](const Settings& s) { return s.kernels; }},
     {"threads", "Threads for the model: auto takes the cores that this process may use.",
-     [](Settings& s, std::string_view v) { s.threads = IsAuto(v) ? 0 : ParseCount(v, 1024); },
+     [](Settings& s, std::string_view v) { s.threads = IsAuto(v) ? 0 : ParseNumber(v, 1, 1024); },
      [](const Settings& s) { return OrAuto(s.threads); }},
     {"kv_memory", "Memory for KV, such as 512MB: auto takes a quarter of what the model leaves.",
      [](Settings& s, std::string_view v) { s.kv_memory = IsAuto(v) ? 0 : ParseBytes(v); },
      [](const Settings& s) { return OrAuto(s.kv_memory); }},
     {"step_tokens", "The most tokens in one forward pass. Changes speed, never answers.",
-     [](Settings& s, std::string_view v) { s.step_tokens = ParseCount(v, 8192); },
+     [](Settings& s, std::string_view v) { s.step_tokens = ParseNumber(v, 1, 8192); },
      [](const Settings& s) { return std::to_string(s.step_tokens); }},
+    {"cache_dir", "Where answers are stored: auto is SPANWISE_CACHE_DIR, or ~/.cache/spanwise.",
+     [](Settings& s, std::string_view v) { s.query.cache_dir = IsAuto(v) ? "" : v; },
+     [](const Settings& s) { return s.query.cache_dir.empty() ? "auto" : s.query.cache_dir; }},
+    {"store_answers", "Which queries' answers stay on disk: unfinished, all or none.",
+     [](Settings& s, std::string_view v) {
+       s.query.store_answers = ParseChoice<StoreAnswers>(v, kStoreAnswers);
+     },
+     [](const Settings& s) { return NameOf(s.query.store_answers, kStoreAnswers); }},
+    {"on_error", "For a row that cannot be answered: fail, null or truncate.",
+     [](Settings& s, std::string_view v) { s.query.on_error = ParseChoice<OnError>(v, kOnError); },
+     [](const Settings& s) { return NameOf(s.query.on_error, kOnError); }},
+    {"token_budget", "A query stops, with an error, once it has computed more tokens than this.",
+     [](Settings& s, std::string_view v) {
+       s.query.token_budget = Fold(v) == "none" ? 0 : ParseNumber<int64_t>(v, 1, 1e15);
+     },
+     [](const Settings& s) {
+       return s.query.token_budget == 0 ? "none" : std::to_string(s.query.token_budget);
+     }},
+    {"disabled_rewrites", "Names between commas, or all. Changes cost, never answers.",
+     [](Settings& s, std::string_view v) { s.query.rewrites = ParseRewrites(v); },
+     [](const Settings& s) { return ShowRewrites(s.query.rewrites); }},
+    {"explain_machine", "The machine on which EXPLAIN prices a plan: this or h100.",
+     [](Settings& s, std::string_view v) {
+       s.query.explain_machine = ParseChoice<ExplainMachine>(v, kMachines);
+     },
+     [](const Settings& s) { return NameOf(s.query.explain_machine, kMachines); }},
+    {"dollars_per_hour", "What EXPLAIN takes an hour of an H100 to cost.",
+     [](Settings& s, std::string_view v) { s.query.dollars_per_hour = ParseNumber(v, 0.0, 1e4); },
+     [](const Settings& s) { return Concatenate(s.query.dollars_per_hour); }},
 }};
 
 const SettingInfo& Find(std::string_view name) {
@@ -110,6 +170,21 @@ const SettingInfo& Find(std::string_view name) {
 }
 
 }  // namespace
+
+std::filesystem::path QuerySettings::CacheFolder() const {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::filesystem::path(value != nullptr ? value : "");
+  };
+  if (cache_dir.starts_with("~/")) return variable("HOME") / cache_dir.substr(2);
+  if (!cache_dir.empty()) return cache_dir;
+  for (const auto& [name, inside] : {std::pair("SPANWISE_CACHE_DIR", ""),
+                                     {"XDG_CACHE_HOME", "spanwise"},
+                                     {"HOME", ".cache/spanwise"}}) {
+    if (!variable(name).empty()) return variable(name) / inside;
+  }
+  throw Error("There is no home folder to store answers in. Set cache_dir, or store_answers=none.");
+}
 
 void Settings::Set(std::string_view name, std::string_view value) {
   const SettingInfo& setting = Find(name);

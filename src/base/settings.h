@@ -2,13 +2,35 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/rewrites.h"
+
 namespace spanwise {
 
 enum class Precision { kInt8, kF32 };
+enum class StoreAnswers { kUnfinished, kAll, kNone };
+enum class OnError { kFail, kNull, kTruncate };
+enum class ExplainMachine { kThis, kH100 };
+
+// The settings that can change from one query to the next while the model stays loaded.
+struct QuerySettings {
+  std::string cache_dir;  // Empty: see CacheFolder.
+  StoreAnswers store_answers = StoreAnswers::kUnfinished;
+  OnError on_error = OnError::kFail;
+  int64_t token_budget = 0;  // 0: none.
+  Rewrites rewrites;
+  ExplainMachine explain_machine = ExplainMachine::kThis;
+  double dollars_per_hour = 3.95;
+
+  // `cache_dir`, or else SPANWISE_CACHE_DIR, or else spanwise/ in the user's cache folder.
+  std::filesystem::path CacheFolder() const;
+
+  bool operator==(const QuerySettings&) const = default;
+};
 
 struct Settings {
   std::string model = "ibm-granite/granite-3.3-2b-instruct";
@@ -18,6 +40,7 @@ struct Settings {
   int threads = 0;        // 0: the cores that this process may use.
   int64_t kv_memory = 0;  // Bytes. 0: from the memory that this process may use.
   int step_tokens = 512;
+  QuerySettings query;
 
   // Each throws an Error for an unknown name, and `Set` for a bad value too.
   void Set(std::string_view name, std::string_view value);

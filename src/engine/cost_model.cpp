@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/transformer.h"
+
 namespace spanwise {
 
 CostModel::CostModel(const ModelConfig& config, const Machine& machine)
@@ -20,6 +22,20 @@ double CostModel::Seconds(const Work& work) const {
   const double attention = std::max(work.pairs * pair_operations_ / peaks.attention,
                                     work.tokens * machine_.page_bytes / peaks.bandwidth);
   return product(layer_weights_, work.tokens) + attention + product(output_weights_, work.samples);
+}
+
+CostModel MeasureCost(const ModelConfig& config, Backend& backend) {
+  // In proportion to the time that loading took: a tenth of a second for two billion weights.
+  const double seconds = std::min(static_cast<double>(config.LayerWeights()) * 5e-11, 0.1);
+  return {config,
+          {backend.MeasurePeaks(seconds), backend.BytesPerWeight(),
+           static_cast<double>(backend.BytesPerPage(AttentionShapeOf(config)))}};
+}
+
+CostModel H100Cost(const ModelConfig& config) {
+  const double page_bytes = 4.0 * config.layers * config.kv_heads * config.head_width;
+  return {config,
+          {{.products = 1979e12, .attention = 989.5e12, .bandwidth = 3.35e12}, 1, page_bytes}};
 }
 
 }  // namespace spanwise

@@ -43,4 +43,10 @@ class CostModel {
   double pair_operations_;
 };
 
+// On this machine, as measured now.
+CostModel MeasureCost(const ModelConfig& config, Backend& backend);
+
+// From the data sheet of the H100 SXM, with weights in FP8 and attention in 16 bits.
+CostModel H100Cost(const ModelConfig& config);
+
 }  // namespace spanwise

@@ -1,8 +1,9 @@
 #include "engine/engine.h"
 
-#include <chrono>
-
 #include "base/error.h"
+#include "base/stopwatch.h"
+#include "engine/fingerprint.h"
+#include "engine/memory_plan.h"
 #include "engine/runner.h"
 
 namespace spanwise {
@@ -23,15 +24,25 @@ Engine::Engine(Settings settings, std::filesystem::path folder)
 Engine::~Engine() = default;
 
 double Engine::Load(const Poll& poll) {
-  using std::chrono::steady_clock;
-  std::unique_lock lock(loading_, std::defer_lock);
-  while (!lock.try_lock_for(std::chrono::milliseconds(50))) poll();
+  const auto lock = LockPolling(loading_, poll);
   if (runner_) return 0;
-  const auto start = steady_clock::now();
+  const Stopwatch watch;
   ModelConfig config = config_;
   config.end_tokens.push_back(chat_.end_of_turn());
   runner_ = std::make_unique<Runner>(settings_, std::move(config), folder_, poll);
-  return std::chrono::duration<double>(steady_clock::now() - start).count();
+  return watch.Seconds();
+}
+
+Digest Engine::Fingerprint(const Poll& poll) {
+  const auto lock = LockPolling(loading_, poll);
+  if (!fingerprint_) fingerprint_ = TakeFingerprint(settings_, folder_, poll);
+  return *fingerprint_;
+}
+
+int Engine::Pages(const Poll& poll) {
+  const auto lock = LockPolling(loading_, poll);
+  if (runner_) return runner_->forest().capacity();
+  return PlanKvPages(settings_, config_, *NewBackend(settings_));
 }
 
 Context Engine::Root() const { return runner().forest().Root(); }

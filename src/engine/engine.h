@@ -3,10 +3,12 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "base/poll.h"
 #include "base/settings.h"
+#include "engine/answer_memory.h"
 #include "kv/context.h"
 #include "model/config.h"
 #include "text/chat_layout.h"
@@ -36,6 +38,15 @@ class Engine {
   // this itself.
   double Load(const Poll& poll = NeverStop);
 
+  // Stands for all that an answer depends on beside its prompt: the content of the model's files,
+  // the precision, the kernels and the version of our arithmetic. The first call reads the files.
+  Digest Fingerprint(const Poll& poll = NeverStop);
+
+  AnswerMemory& answers() { return answers_; }
+
+  // The KV pages that it has, or would have if it were loaded now.
+  int Pages(const Poll& poll = NeverStop);
+
   // The context that holds nothing. Needs the weights loaded.
   Context Root() const;
 
@@ -50,6 +61,8 @@ class Engine {
   const ChatLayout chat_;
   std::timed_mutex loading_;
   std::unique_ptr<Runner> runner_;
+  std::optional<Digest> fingerprint_;
+  AnswerMemory answers_;
 };
 
 }  // namespace spanwise

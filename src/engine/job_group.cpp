@@ -66,12 +66,20 @@ void JobGroup::Submit(std::vector<Job> jobs) {
 Outcome JobGroup::Next() {
   assert(pending_ > 0);
   while (true) {
-    poll_();
-    if (std::optional<Outcome> outcome = mailbox_->Take(std::chrono::milliseconds(50))) {
-      --pending_;
-      return std::move(*outcome);
+    if (since_poll_.Seconds() > 0.01) {
+      poll_();
+      since_poll_ = {};
     }
+    const bool arrived = mailbox_->Wait(std::chrono::milliseconds(20));
+    mailbox_->tally().CheckBudget();
+    if (arrived) return TryNext().value();
   }
+}
+
+std::optional<Outcome> JobGroup::TryNext() {
+  std::optional<Outcome> outcome = mailbox_->Take();
+  if (outcome) --pending_;
+  return outcome;
 }
 
 }  // namespace spanwise

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/poll.h"
@@ -34,14 +35,18 @@ class JobGroup {
   // Jobs whose outcome has not been taken.
   size_t pending() const { return pending_; }
 
-  // Waits for any pending job to finish, polling meanwhile. Throws if the engine failed.
+  // Waits for any pending job to finish, polling meanwhile. Throws if the engine failed, or
+  // if the tally is past its budget.
   Outcome Next();
+  // An outcome that has arrived already, if there is one.
+  std::optional<Outcome> TryNext();
 
  private:
   Engine& engine_;
   Poll poll_;
   std::shared_ptr<Mailbox> mailbox_;
   size_t pending_ = 0;
+  Stopwatch since_poll_;
 };
 
 }  // namespace spanwise

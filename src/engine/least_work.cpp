@@ -1,41 +1,64 @@
 #include "engine/least_work.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
 
 #include "base/hash.h"
 
 namespace spanwise {
-namespace {
 
-void AddTokens(int64_t before, int64_t count, Work& work) {
-  work.tokens += static_cast<double>(count);
-  work.pairs += static_cast<double>(count) * static_cast<double>(2 * before + count + 1) / 2;
+int64_t DistinctHashes::Add(uint64_t hash) {
+  if (!Insert(hash)) return 0;
+  const int64_t stands_for = weight();
+  if (2 * size_ > slots_.size()) {
+    const bool full = size_ > most_;
+    thinning_ += full ? 1 : 0;
+    size_ = 0;
+    std::vector<uint64_t> slots(slots_.size() * (full ? 1 : 2));
+    for (const uint64_t kept : std::exchange(slots_, std::move(slots))) Insert(kept);
+  }
+  return stands_for;
 }
 
-}  // namespace
+bool DistinctHashes::Insert(uint64_t hash) {
+  if (hash == 0 || std::countr_zero(hash) < thinning_) return false;
+  for (size_t at = hash >> 32;; ++at) {
+    uint64_t& slot = slots_[at & (slots_.size() - 1)];
+    if (slot == hash) return false;
+    if (slot != 0) continue;
+    slot = hash;
+    ++size_;
+    return true;
+  }
+}
 
 void LeastWork::Add(const Context& prompt, int64_t generated, const CostModel& cost) {
   Model& model = models_.try_emplace(&cost, Model{cost}).first->second;
-  for (const Context::Strand& strand : prompt.Strands()) {
-    uint64_t hash = strand.origin;
-    for (std::span<const Token> rest = strand.tokens; !rest.empty();) {
-      const auto [run, is_new] =
-          model.runs.try_emplace(HashPair(hash, rest.front()), rest.begin(), rest.end());
-      if (is_new) {
-        const int64_t before = strand.tokens_before + std::ssize(strand.tokens) - std::ssize(rest);
-        AddTokens(before, std::ssize(rest), model.prompts);
-        prompt_tokens_ += std::ssize(rest);
-        break;
-      }
-      const auto common = std::ranges::mismatch(rest, run->second).in1 - rest.begin();
-      for (const Token token : rest.first(common)) hash = HashPair(hash, token);
-      rest = rest.subspan(common);
+  for (Context::Strand& strand : prompt.Strands()) {
+    const uint64_t origin = HashPair(strand.origin, reinterpret_cast<uintptr_t>(&cost));
+    if (std::exchange(hashes_.front(), origin) != origin) last_.clear();
+    size_t length = std::ranges::mismatch(last_, strand.tokens).in1 - last_.begin();
+    last_ = std::move(strand.tokens);
+    hashes_.resize(last_.size() + 1);
+    for (; length < last_.size(); ++length) {
+      hashes_[length + 1] = HashPair(hashes_[length], last_[length]);
+      const int64_t tokens = beginnings_.Add(hashes_[length + 1]);
+      prompt_tokens_ += tokens;
+      variance_ += static_cast<double>(tokens * (tokens - 1));
+      model.prompts.tokens += static_cast<double>(tokens);
+      model.prompts.pairs += static_cast<double>(tokens * (strand.tokens_before + length + 1));
     }
   }
-  AddTokens(prompt.size(), std::max<int64_t>(generated - 1, 0), model.generations);
+  const auto decoded = static_cast<double>(std::max<int64_t>(generated - 1, 0));
+  model.generations.tokens += decoded;
+  model.generations.pairs += decoded * (static_cast<double>(prompt.size()) + (decoded + 1) / 2);
   model.generations.samples += static_cast<double>(generated);
   model.generations.passes = std::max(model.generations.passes, static_cast<double>(generated));
 }
+
+int64_t LeastWork::doubt() const { return std::llround(4 * std::sqrt(variance_)); }
 
 double LeastWork::Seconds(double cold) const {
   double seconds = 0;

@@ -38,13 +38,17 @@ class Mailbox {
     changed_.notify_one();
   }
 
-  // Throws the failure, if there is one, once the outcomes before it have been taken.
-  std::optional<Outcome> Take(std::chrono::milliseconds patience) {
+  // Whether there is an outcome. Throws the failure, once the outcomes before it have been taken.
+  bool Wait(std::chrono::milliseconds patience) {
     std::unique_lock lock(mutex_);
-    if (!changed_.wait_for(lock, patience, [&] { return failure_ || !outcomes_.empty(); })) {
-      return std::nullopt;
-    }
-    if (outcomes_.empty()) std::rethrow_exception(failure_);
+    changed_.wait_for(lock, patience, [&] { return failure_ || !outcomes_.empty(); });
+    if (outcomes_.empty() && failure_) std::rethrow_exception(failure_);
+    return !outcomes_.empty();
+  }
+
+  std::optional<Outcome> Take() {
+    const std::lock_guard lock(mutex_);
+    if (outcomes_.empty()) return std::nullopt;
     Outcome outcome = std::move(outcomes_.front());
     outcomes_.pop_front();
     return outcome;

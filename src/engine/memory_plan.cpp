@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "model/transformer.h"
 
 namespace spanwise {
 namespace {
@@ -36,6 +37,14 @@ int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const Memory
                 settings.model, " takes ", FormatBytes(needs.page), ". Raise it.");
   }
   return static_cast<int>(std::min(pages, kMostPages));
+}
+
+int PlanKvPages(const Settings& settings, const ModelConfig& config, const Backend& backend) {
+  return PlanKvPages(settings,
+                     {.weights = WeightBytes(config, backend),
+                      .buffers = Transformer::BufferBytes(config, settings.step_tokens),
+                      .page = backend.BytesPerPage(AttentionShapeOf(config))},
+                     UsableMemory());
 }
 
 }  // namespace spanwise

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 
+#include "backend/backend.h"
 #include "base/resources.h"
 #include "base/settings.h"
+#include "model/config.h"
 
 namespace spanwise {
 
@@ -16,5 +18,7 @@ struct MemoryNeeds {
 
 // How many KV pages an engine gets. Throws an Error if the model, or `kv_memory`, does not fit.
 int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const MemoryLimits& limits);
+// The same, for this process as it is now.
+int PlanKvPages(const Settings& settings, const ModelConfig& config, const Backend& backend);
 
 }  // namespace spanwise

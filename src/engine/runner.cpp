@@ -2,35 +2,17 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
 #include "engine/memory_plan.h"
 
 namespace spanwise {
-namespace {
-
-int PagesFor(const Settings& settings, const ModelConfig& config, const Backend& backend) {
-  return PlanKvPages(settings,
-                     {.weights = WeightBytes(config, backend),
-                      .buffers = Transformer::BufferBytes(config, settings.step_tokens),
-                      .page = backend.BytesPerPage(AttentionShapeOf(config))},
-                     UsableMemory());
-}
-
-CostModel MeasureCost(const ModelConfig& config, Backend& backend) {
-  // In proportion to the time that loading took: a tenth of a second for two billion weights.
-  const double seconds = std::min(static_cast<double>(config.LayerWeights()) * 5e-11, 0.1);
-  return {config,
-          {backend.MeasurePeaks(seconds), backend.BytesPerWeight(),
-           static_cast<double>(backend.BytesPerPage(AttentionShapeOf(config)))}};
-}
-
-}  // namespace
 
 Runner::Runner(const Settings& settings, ModelConfig config, const std::filesystem::path& folder,
                const Poll& poll)
     : config_(std::move(config)),
       backend_(NewBackend(settings)),
       checkpoint_(folder),
-      pages_(PagesFor(settings, config_, *backend_)),
+      pages_(PlanKvPages(settings, config_, *backend_)),
       transformer_(config_, *backend_, LoadWeights(config_, checkpoint_, *backend_, poll),
                    {settings.step_tokens, pages_}),
       cost_(MeasureCost(config_, *backend_)),
@@ -60,8 +42,10 @@ void Runner::Run() {
       const Step step = scheduler_.Plan();
       idle = step.batch.tokens.empty();
       const auto unwanted = [&] { return stopping_ || scheduler_.Unwanted(); };
+      const Stopwatch watch;
       if (!idle && transformer_.Forward(step.batch, unwanted)) {
-        scheduler_.Commit(ReadOut(step.readouts));
+        std::vector<std::vector<float>> logits = ReadOut(step.readouts);
+        scheduler_.Commit(std::move(logits), watch.Seconds());
       } else {
         scheduler_.Abandon();
       }

@@ -139,11 +139,11 @@ bool Scheduler::Unwanted() const {
   return std::ranges::all_of(running_, [](const Task& task) { return task.mailbox->closed(); });
 }
 
-void Scheduler::Commit(std::vector<std::vector<float>> logits) {
+void Scheduler::Commit(std::vector<std::vector<float>> logits, double seconds) {
   forest_.EndStep(true);
-  for (Task& task : running_) {
-    if (task.fresh > 0) task.mailbox->tally().AddFresh(task.fresh);
-  }
+  std::unordered_map<Tally*, int> fresh;
+  for (Task& task : running_) fresh[&task.mailbox->tally()] += task.fresh;
+  for (const auto& [tally, tokens] : fresh) tally->AddStep(tokens, seconds);
   for (size_t i = 0; i < readers_.size(); ++i) {
     if (Advance(*readers_[i], std::move(logits[i]))) running_.erase(readers_[i]);
   }

@@ -52,7 +52,7 @@ class Scheduler {
   // Whether every job in the step has been cancelled.
   bool Unwanted() const;
   // The step ran, and gave these logits, one list for each readout.
-  void Commit(std::vector<std::vector<float>> logits);
+  void Commit(std::vector<std::vector<float>> logits, double seconds = 0);
   // It did not finish.
   void Abandon();
   // It did not finish, and the groups of its jobs fail.

@@ -1,37 +1,60 @@
 #include "engine/tally.h"
 
 #include <algorithm>
+#include <array>
 
+#include "base/error.h"
 #include "engine/least_work.h"
 
 namespace spanwise {
+namespace {
+
+constexpr std::array kCounts = {
+    &Stats::model_calls,      &Stats::requested_tokens, &Stats::fresh_tokens, &Stats::regret_tokens,
+    &Stats::generated_tokens, &Stats::stored_answers,   &Stats::failed_rows};
+constexpr std::array kTimes = {&Stats::seconds, &Stats::load_seconds, &Stats::model_seconds,
+                               &Stats::speed_of_light_seconds};
+
+}  // namespace
 
 std::vector<std::pair<std::string_view, std::variant<int64_t, double>>> Stats::Named() const {
-  return {{"model_calls", model_calls},
-          {"requested_tokens", requested_tokens},
-          {"fresh_tokens", fresh_tokens},
-          {"regret_tokens", regret_tokens},
-          {"generated_tokens", generated_tokens},
-          {"seconds", seconds},
-          {"load_seconds", load_seconds},
-          {"first_token_seconds", first_token_seconds},
-          {"speed_of_light_seconds", speed_of_light_seconds}};
+  return {
+      {"model_calls", model_calls},           {"requested_tokens", requested_tokens},
+      {"fresh_tokens", fresh_tokens},         {"regret_tokens", regret_tokens},
+      {"generated_tokens", generated_tokens}, {"stored_answers", stored_answers},
+      {"failed_rows", failed_rows},           {"seconds", seconds},
+      {"load_seconds", load_seconds},         {"first_token_seconds", first_token_seconds},
+      {"model_seconds", model_seconds},       {"speed_of_light_seconds", speed_of_light_seconds}};
 }
 
-Tally::Tally() : least_(std::make_unique<LeastWork>()) {}
+void Stats::Add(const Stats& later) {
+  if (model_calls == 0 && later.model_calls > 0) {
+    first_token_seconds = seconds + later.first_token_seconds;
+  }
+  for (const auto count : kCounts) this->*count += later.*count;
+  for (const auto time : kTimes) this->*time += later.*time;
+}
+
+Stats Stats::Since(const Stats& earlier) const {
+  Stats change = *this;
+  for (const auto count : kCounts) change.*count -= earlier.*count;
+  for (const auto time : kTimes) change.*time -= earlier.*time;
+  return change;
+}
+
+Tally::Tally(int64_t token_budget)
+    : token_budget_(token_budget), least_(std::make_unique<LeastWork>()) {}
 Tally::~Tally() = default;
 
-double Tally::Elapsed() const {
-  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start_;
-  return time.count() - stats_.load_seconds;
-}
+double Tally::Elapsed() const { return watch_.Seconds() - stats_.load_seconds; }
 
 Stats Tally::Snapshot() const {
   const std::lock_guard lock(mutex_);
   Stats stats = stats_;
   stats.seconds = finished_.value_or(Elapsed());
   const int64_t least = least_->prompt_tokens();
-  stats.regret_tokens = std::max<int64_t>(stats.fresh_tokens - least, 0);
+  stats.regret_tokens =
+      stats.fresh_tokens - least > least_->doubt() ? stats.fresh_tokens - least : 0;
   const bool warm = stats.fresh_tokens < least;
   stats.speed_of_light_seconds =
       least_->Seconds(warm ? static_cast<double>(stats.fresh_tokens) / double(least) : 1);
@@ -43,14 +66,33 @@ void Tally::Finish() {
   if (!finished_) finished_ = Elapsed();
 }
 
+void Tally::CheckBudget() const {
+  if (token_budget_ == 0) return;
+  const std::lock_guard lock(mutex_);
+  if (stats_.fresh_tokens + stats_.generated_tokens <= token_budget_) return;
+  throw Error("The query has gone past its token_budget of ", FormatCount(token_budget_),
+              " tokens. To go on, raise that.");
+}
+
+void Tally::AddStoredAnswer() {
+  const std::lock_guard lock(mutex_);
+  ++stats_.stored_answers;
+}
+
+void Tally::AddFailedRow() {
+  const std::lock_guard lock(mutex_);
+  ++stats_.failed_rows;
+}
+
 void Tally::AddLoad(double seconds) {
   const std::lock_guard lock(mutex_);
   stats_.load_seconds += seconds;
 }
 
-void Tally::AddFresh(int64_t tokens) {
+void Tally::AddStep(int64_t fresh_tokens, double seconds) {
   const std::lock_guard lock(mutex_);
-  stats_.fresh_tokens += tokens;
+  stats_.fresh_tokens += fresh_tokens;
+  stats_.model_seconds += seconds;
 }
 
 void Tally::AddGenerated() {

@@ -1,7 +1,6 @@
 // The figures of one query.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -10,6 +9,8 @@
 #include <utility>
 #include <variant>
 #include <vector>
+
+#include "base/stopwatch.h"
 
 namespace spanwise {
 
@@ -27,39 +28,56 @@ struct Stats {
   // Fresh tokens beyond the least that unlimited KV memory would need for the same calls.
   int64_t regret_tokens = 0;
   int64_t generated_tokens = 0;
+  // Calls that an earlier query had answered.
+  int64_t stored_answers = 0;
+  int64_t failed_rows = 0;
   // Since the query began, and until its first answer or generated token, less `load_seconds`.
   double seconds = 0;
   double first_token_seconds = 0;
   double load_seconds = 0;
+  // The part of `seconds` in which forward passes ran for this query.
+  double model_seconds = 0;
   // The least time in which this machine could do the query's arithmetic and read its weights.
   double speed_of_light_seconds = 0;
 
   // Every figure under the name that users see.
   std::vector<std::pair<std::string_view, std::variant<int64_t, double>>> Named() const;
+
+  // Adds the figures of a query that ran after these.
+  void Add(const Stats& later);
+  // What has been added to the counts and times since `earlier`.
+  Stats Since(const Stats& earlier) const;
 };
 
 // Counts a query's work as it happens. Its clock starts when it is made.
 // Safe to share between threads.
 class Tally {
  public:
-  Tally();
+  // `token_budget` is as in the settings.
+  explicit Tally(int64_t token_budget = 0);
   ~Tally();
 
   Stats Snapshot() const;
   // Stops the clock.
   void Finish();
 
+  // Throws an Error if more tokens have been computed than the budget allows.
+  void CheckBudget() const;
+
   // For the engine.
+  void AddStoredAnswer();
+  void AddFailedRow();
   void AddLoad(double seconds);
-  void AddFresh(int64_t tokens);
+  void AddStep(int64_t fresh_tokens, double seconds);
   void AddGenerated();
   void AddCall(const Context& prompt, int64_t generated, const CostModel& cost);
 
  private:
   double Elapsed() const;
 
+  const int64_t token_budget_;
   mutable std::mutex mutex_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Stopwatch watch_;
   std::optional<double> finished_;
   Stats stats_;
   std::unique_ptr<LeastWork> least_;

@@ -38,6 +38,11 @@ Context Forest::Root() {
   return Handle(index_.root());
 }
 
+Context Forest::PrivateRoot() {
+  const std::lock_guard lock(mutex_);
+  return Handle(index_.Apart());
+}
+
 Context Forest::Handle(Node* node) {
   Retain(node, &Node::holds);
   return Context(std::make_shared<const Context::Hold>(shared_from_this(), node));

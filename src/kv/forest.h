@@ -32,6 +32,8 @@ class Forest : public std::enable_shared_from_this<Forest> {
   Forest(int pages, double parity);
 
   Context Root();
+  // An empty context whose extensions share no KV with any others.
+  Context PrivateRoot();
 
   int capacity() const { return pool_.capacity(); }
   // The pages that `context` takes with nothing else in memory.

@@ -57,6 +57,8 @@ class Index {
 
   Node* Extend(Node* node, std::span<const Token> tokens);
   Node* Join(Node* node, Node* opening, std::vector<Node*> spans);
+  // A node that stands for nothing, like the root, and that no search finds.
+  Node* Apart() { return Add({.parent = root()}); }
   // The node must have no dependents and no pages.
   void Remove(Node* node);
 

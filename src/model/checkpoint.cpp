@@ -37,16 +37,21 @@ std::set<std::string> ShardsOf(const std::filesystem::path& index) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const std::filesystem::path& folder) : folder_(folder.string()) {
+std::vector<std::filesystem::path> WeightFiles(const std::filesystem::path& folder) {
   const auto whole = folder / "model.safetensors";
   const auto index = folder / "model.safetensors.index.json";
-  if (std::filesystem::exists(whole)) {
-    AddFile(whole);
-  } else if (std::filesystem::exists(index)) {
-    for (const std::string& shard : ShardsOf(index)) AddFile(folder / shard);
-  } else {
-    throw Error(folder_, " has no weights: neither model.safetensors nor its index is there.");
+  if (std::filesystem::exists(whole)) return {whole};
+  if (!std::filesystem::exists(index)) {
+    throw Error(folder.string(),
+                " has no weights: neither model.safetensors nor its index is there.");
   }
+  std::vector<std::filesystem::path> files;
+  for (const std::string& shard : ShardsOf(index)) files.push_back(folder / shard);
+  return files;
+}
+
+Checkpoint::Checkpoint(const std::filesystem::path& folder) : folder_(folder.string()) {
+  for (const std::filesystem::path& file : WeightFiles(folder)) AddFile(file);
 }
 
 void Checkpoint::AddFile(const std::filesystem::path& path) {

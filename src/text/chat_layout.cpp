@@ -46,23 +46,6 @@ std::vector<std::vector<ChatMessage>> TrialChats() {
   };
 }
 
-// Trims the joined parts, and keeps the cuts between them.
-void Trim(std::vector<std::string>& parts) {
-  for (std::string& part : parts) {
-    part = TrimStart(part);
-    if (!part.empty()) break;
-  }
-  for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-    *part = TrimEnd(*part);
-    if (!part->empty()) break;
-  }
-}
-
-void Append(Piece& piece, std::string_view text, std::span<const Token> tokens) {
-  piece.text += text;
-  piece.tokens.insert(piece.tokens.end(), tokens.begin(), tokens.end());
-}
-
 }  // namespace
 
 ChatLayout::ChatLayout(const std::filesystem::path& folder, const Tokenizer& tokenizer)
@@ -157,25 +140,16 @@ Piece ChatLayout::Markup(const std::string& markup) const {
 Piece ChatLayout::Start(bool has_system) const { return has_system ? start_ : default_start_; }
 
 Piece ChatLayout::Turn(Role role, std::string_view content, Place place) const {
-  const std::string part(content);
-  return Turn(role, std::span(&part, 1), place);
+  Piece turn = Open(role, trims_ ? TrimEnd(TrimStart(content)) : std::string(content), place);
+  turn.Append(closing_);
+  return turn;
 }
 
-Piece ChatLayout::Turn(Role role, std::span<const std::string> parts, Place place) const {
-  std::vector<std::string> content(parts.begin(), parts.end());
-  if (trims_) Trim(content);
-  std::erase(content, "");
-  if (content.empty()) content.emplace_back();
-
+Piece ChatLayout::Open(Role role, std::string_view content, Place place) const {
   std::string opening = Opening(role);
   if (role == Role::kSystem && place == Place::kFirst) opening += system_preamble_;
   // The opening may end in a newline, which can merge with white space that begins the content.
-  Piece turn = {opening + content[0], tokenizer_->EncodeMarkup(opening, content[0])};
-  for (const std::string& part : std::span(content).subspan(1)) {
-    Append(turn, part, tokenizer_->Encode(part));
-  }
-  Append(turn, closing_.text, closing_.tokens);
-  return turn;
+  return {opening + std::string(content), tokenizer_->EncodeMarkup(opening, content)};
 }
 
 Piece ChatLayout::Cue() const { return cue_; }

@@ -23,6 +23,11 @@ class ChatTemplate;
 struct Piece {
   std::string text;
   std::vector<Token> tokens;
+
+  void Append(const Piece& more) {
+    text += more.text;
+    tokens.insert(tokens.end(), more.tokens.begin(), more.tokens.end());
+  }
 };
 
 // How a model wants a chat written. Only this makes control tokens. A whole prompt is
@@ -39,8 +44,9 @@ class ChatLayout {
   // One whole message, with its role's opening and closing.
   Piece Turn(Role role, std::string_view content, Place place = Place::kFirst) const;
 
-  // The same, where the content is `parts` joined, and each part is tokenized on its own.
-  Piece Turn(Role role, std::span<const std::string> parts, Place place = Place::kFirst) const;
+  // A turn in two parts, so that more tokens can go between them. `content` is never trimmed.
+  Piece Open(Role role, std::string_view content, Place place = Place::kFirst) const;
+  const Piece& Close() const { return closing_; }
 
   // What opens the assistant's answer. For a thinking model, it closes an empty thinking block.
   Piece Cue() const;

@@ -32,7 +32,7 @@ TEST(MemoryPlan, WhatDoesNotFitIsRefused) {
 // reviews' own lengths, whose spread adds a little attention.
 TEST(CostModel, PrefillIsBoundByArithmeticAndDecodingByMemory) {
   const ModelConfig qwen = {36, 2560, 9728, 32, 8, 128, 151'936};
-  const CostModel cost(qwen, {{1979e12, 989.5e12, 3.35e12}, 1, 147'456});
+  const CostModel cost = H100Cost(qwen);
   const double tokens = 1'759'233;
   EXPECT_NEAR(cost.Seconds({tokens, tokens * (tokens / 5000 + 1) / 2}), 6.64, 0.02);
   EXPECT_NEAR(cost.Seconds({.tokens = 1, .samples = 1}), 4.02e9 / 3.35e12, 1e-5);

@@ -89,7 +89,7 @@ TEST(Scheduler, RandomJobsGetThePlainAnswersInAnyStepSizeAndMemory) {
     }
     bench.RunAll();
     for (size_t i = 0; i < expected.size(); ++i) {
-      const Outcome outcome = bench.mailbox->Take({}).value();
+      const Outcome outcome = bench.mailbox->Take().value();
       ASSERT_EQ(outcome.logits, expected[outcome.tag].logits);
       ASSERT_EQ(outcome.tokens, expected[outcome.tag].tokens);
       ASSERT_EQ(outcome.finish_reason, expected[outcome.tag].finish_reason);
@@ -118,7 +118,7 @@ TEST(Scheduler, DecodingGoesOnBesideALongPrompt) {
                       bench.mailbox);
   bench.scheduler.Add({1, bench.Run(1, 40), Read{}}, bench.mailbox);
   for (int step = 0; step < 4; ++step) EXPECT_EQ(bench.RunStep(), 10);
-  EXPECT_EQ(bench.mailbox->Take({}).value().tokens.size(), 4);
+  EXPECT_EQ(bench.mailbox->Take().value().tokens.size(), 4);
   EXPECT_EQ(bench.RunAll(), (std::vector{10, 40 - 3 * 9 - 10}));
 }
 
@@ -147,7 +147,7 @@ TEST(Scheduler, LogitsThatAreNotFiniteAreAnErrorAndNoAnswer) {
   bench.scheduler.Add({0, bench.Run(0, 3), Read{}}, bench.mailbox);
   bench.scheduler.Plan();
   bench.scheduler.Commit({{0, std::nanf(""), 0}});
-  EXPECT_TRUE(FailsWith([&] { bench.mailbox->Take({}); }, "not finite"));
+  EXPECT_TRUE(FailsWith([&] { bench.mailbox->Wait({}); }, "not finite"));
 }
 
 }  // namespace

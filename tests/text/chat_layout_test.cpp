@@ -56,14 +56,10 @@ TEST_P(ChatLayoutTest, ContentCannotEndItsTurn) {
   EXPECT_EQ(std::ranges::count(turn.tokens, model_.chat.end_of_turn()), 1);
 }
 
-TEST_P(ChatLayoutTest, PartsAreCutOnlyFromEachOther) {
-  const auto turn = [&](const std::vector<std::string>& parts) {
-    return model_.chat.Turn(Role::kUser, parts);
-  };
-  EXPECT_EQ(turn({"", "\nYes", "", " no"}).tokens, turn({"\nYes no"}).tokens);
-  EXPECT_EQ(turn({}).tokens, turn({""}).tokens);
-  EXPECT_EQ(turn({" ", "\nY", "es ", " "}).text, turn({" \nYes  "}).text);
-  EXPECT_GT(turn({"Y", "es"}).tokens.size(), turn({"Yes"}).tokens.size());
+TEST_P(ChatLayoutTest, ATurnIsItsOpeningAndItsClosing) {
+  Piece turn = model_.chat.Open(Role::kUser, "Yes or no");
+  turn.Append(model_.chat.Close());
+  EXPECT_EQ(turn.tokens, model_.chat.Turn(Role::kUser, "Yes or no").tokens);
 }
 
 TEST(ChatPlaceTest, OnlyTheFirstSystemMessageOfLlama3HasDates) {

@@ -58,7 +58,15 @@ class CpuBackend final : public Backend {
   }
 
   Peaks MeasurePeaks(double seconds) override {
-    return cpu::MeasurePeaks(*kernels_, pool_, matrices_, seconds);
+    if (!matrices_.empty()) return cpu::MeasurePeaks(*kernels_, pool_, matrices_, seconds);
+    Arena spare;
+    std::vector<std::span<const std::byte>> blocks;
+    while (blocks.size() < 64) {
+      const std::span<std::byte> block = spare.Allocate(4 << 20);
+      std::ranges::fill(block, std::byte{1});
+      blocks.emplace_back(block);
+    }
+    return cpu::MeasurePeaks(*kernels_, pool_, blocks, seconds);
   }
 
   std::unique_ptr<Matrix> LoadMatrix(std::span<const TensorView> weights,

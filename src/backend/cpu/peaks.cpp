@@ -1,7 +1,8 @@
 #include "backend/cpu/peaks.h"
 
 #include <atomic>
-#include <chrono>
+
+#include "base/stopwatch.h"
 
 namespace spanwise::cpu {
 namespace {
@@ -12,11 +13,11 @@ double BestRate(ThreadPool& pool, int tasks, double seconds, const Work& work) {
   double best = 0;
   for (double spent = 0; spent < seconds;) {
     std::atomic<double> amount = 0;
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch watch;
     pool.Run(tasks, [&](int /*task*/, int /*thread*/) { amount += work(); });
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, amount / time.count());
-    spent += time.count();
+    const double time = watch.Seconds();
+    best = std::max(best, amount / time);
+    spent += time;
   }
   return best;
 }

@@ -1,0 +1,72 @@
+#include "engine/answer_memory.h"
+
+#include <utility>
+
+#include "engine/tally.h"
+
+namespace spanwise {
+namespace {
+
+// What a document takes beside its answers, in answers.
+constexpr size_t kDocumentSize = 5;
+
+}  // namespace
+
+AnswerMemory::Document& AnswerMemory::Touch(const Digest& key) {
+  if (const auto found = recent_.find(key); found != recent_.end()) return found->second;
+  auto known = older_.extract(key);
+  if (recent_size_ >= generation_) {
+    older_ = std::exchange(recent_, {});
+    recent_size_ = 0;
+  }
+  Document& document = known ? recent_.insert(std::move(known)).position->second : recent_[key];
+  recent_size_ += kDocumentSize + document.answers.size();
+  return document;
+}
+
+KnownAnswers::KnownAnswers(AnswerMemory& memory, AnswerStore* store, const Digest& fingerprint,
+                           Tally& tally)
+    : memory_(memory),
+      store_(store),
+      fingerprint_(fingerprint),
+      tally_(tally),
+      query_(++memory.queries_) {}
+
+std::optional<double> KnownAnswers::Find(const Digest& document, uint64_t question) {
+  std::unique_lock lock(memory_.mutex_);
+  if (store_ && memory_.Touch(document).read_by != query_) {
+    lock.unlock();
+    const std::vector<AnswerStore::Found> stored = store_->Read(OnDisk(document));
+    lock.lock();
+    AnswerMemory::Document& known = memory_.Touch(document);
+    known.read_by = query_;
+    for (const auto& [answer, own, kept] : stored) {
+      const auto [entry, is_new] = known.answers.insert({answer.question, {answer.score}});
+      memory_.recent_size_ += is_new ? 1 : 0;
+      if (own) entry->second.used_by = query_;
+      if (kept) entry->second.kept_for = query_;
+    }
+  }
+  auto& answers = memory_.Touch(document).answers;
+  const auto found = answers.find(question);
+  if (found == answers.end()) return std::nullopt;
+  AnswerMemory::Entry& entry = found->second;
+  if (std::exchange(entry.used_by, query_) != query_) {
+    tally_.AddStoredAnswer();
+    if (store_ && entry.kept_for != query_) store_->Add(OnDisk(document), {question, entry.score});
+  }
+  return entry.score;
+}
+
+void KnownAnswers::Add(const Digest& document, const Answer& answer) {
+  if (store_) store_->Add(OnDisk(document), answer);
+  const std::lock_guard lock(memory_.mutex_);
+  memory_.Touch(document).answers[answer.question] = {answer.score, query_};
+  ++memory_.recent_size_;
+}
+
+Digest KnownAnswers::OnDisk(const Digest& document) const {
+  return DigestOf({reinterpret_cast<const char*>(&document), sizeof document}, fingerprint_);
+}
+
+}  // namespace spanwise

@@ -1,0 +1,28 @@
+#include "engine/fingerprint.h"
+
+#include "backend/backend.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "model/checkpoint.h"
+
+namespace spanwise {
+
+Digest TakeFingerprint(const Settings& settings, const std::filesystem::path& folder,
+                       const Poll& poll) {
+  constexpr size_t kPart = 64 << 20;
+  std::vector<std::filesystem::path> files = WeightFiles(folder);
+  for (const char* name : {"config.json", "tokenizer.json"}) files.push_back(folder / name);
+  Digest digest = DigestOf(Concatenate(kArithmeticVersion, " ", NewBackend(settings)->name(), " ",
+                                       settings.Get("precision")));
+  for (const std::filesystem::path& path : files) {
+    const MappedFile file(path);
+    for (size_t at = 0; at < file.text().size(); at += kPart) {
+      poll();
+      digest = DigestOf(file.text().substr(at, kPart), digest);
+      file.Release();
+    }
+  }
+  return digest;
+}
+
+}  // namespace spanwise

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+
+#include "base/hash.h"
+#include "base/poll.h"
+#include "base/settings.h"
+
+namespace spanwise {
+
+// Raise this with any change that can alter a bit of a logit or of a score, so that answers stored
+// before it are not used. A test fails until it is raised.
+inline constexpr int kArithmeticVersion = 1;
+
+// See Engine::Fingerprint.
+Digest TakeFingerprint(const Settings& settings, const std::filesystem::path& folder,
+                       const Poll& poll);
+
+}  // namespace spanwise
