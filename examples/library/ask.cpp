@@ -1,6 +1,5 @@
 // Prints the probability that a model answers yes to a question.
 #include <iostream>
-#include <memory>
 #include <vector>
 
 #include "base/error.h"
@@ -14,10 +13,8 @@ int main(int argc, char** argv) {
   }
   try {
     spanwise::Engine engine(spanwise::Settings{.model = argv[1]});
-    const std::vector<spanwise::Question> questions = {{.prompt = {.literals = {argv[2]}}}};
-    spanwise::ScoreQuestions(
-        engine, questions, std::make_shared<spanwise::Tally>(), spanwise::NeverStop,
-        [](size_t, double score) { std::cout << std::fixed << score << '\n'; });
+    const std::vector<spanwise::Question> questions = {{.values = {argv[2]}}};
+    std::cout << std::fixed << *spanwise::Judge(engine, {}).Score({questions}).front() << '\n';
   } catch (const spanwise::Error& error) {
     std::cerr << "Error: " << error.what() << '\n';
     return 1;

@@ -1,6 +1,7 @@
 // spanwise._core. Every call that can take long releases the GIL and answers Ctrl-C.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -66,12 +67,10 @@ std::pair<std::string, std::vector<Token>> ChatPrompt(
     const Engine& engine, const std::vector<std::pair<std::string, std::string>>& messages) {
   const ChatLayout& chat = engine.chat();
   Piece prompt = chat.Start(!messages.empty() && ToRole(messages[0].first) == Role::kSystem);
-  const auto append = [&](const Piece& piece) {
-    prompt.text += piece.text;
-    prompt.tokens.insert(prompt.tokens.end(), piece.tokens.begin(), piece.tokens.end());
-  };
-  for (const auto& [role, content] : messages) append(chat.Turn(ToRole(role), content));
-  append(chat.Cue());
+  for (Place place = Place::kFirst; const auto& [role, content] : messages) {
+    prompt.Append(chat.Turn(ToRole(role), content, std::exchange(place, Place::kLater)));
+  }
+  prompt.Append(chat.Cue());
   return {std::move(prompt.text), std::move(prompt.tokens)};
 }
 
@@ -89,7 +88,7 @@ std::vector<float> Logits(Engine& engine, const std::vector<int64_t>& ids) {
 
 // Returns the text, the figures and the generations. `progress` is None or takes the figures.
 nb::tuple Run(Engine& engine, const SpanNode& query, const nb::object& progress) {
-  const auto tally = std::make_shared<Tally>();
+  const auto tally = std::make_shared<Tally>(engine.settings().query.token_budget);
   SpanResult result;
   {
     const nb::gil_scoped_release released;
@@ -116,6 +115,14 @@ std::tuple<std::string, int64_t, int64_t> Describe(Engine& engine) {
   const Backend& backend = engine.runner().backend();
   return {backend.name(), WeightBytes(engine.config(), backend),
           backend.BytesPerPage(AttentionShapeOf(engine.config()))};
+}
+
+std::map<std::string, int64_t> SummarizeStore(const std::filesystem::path& folder) {
+  const AnswerStore::Summary summary = AnswerStore::Summarize(folder);
+  return {{"kept_answers", summary.kept_answers},
+          {"unfinished_answers", summary.unfinished_answers},
+          {"unfinished_jobs", summary.unfinished_jobs},
+          {"bytes", summary.bytes}};
 }
 
 void BindBenchmarks(nb::module_& module) {
@@ -163,7 +170,10 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<Settings>(module, "Settings")
       .def(nb::init<>())
       .def("set", &Settings::Set)
-      .def("get", &Settings::Get);
+      .def("get", &Settings::Get)
+      .def("cache_folder", [](const Settings& settings) { return settings.query.CacheFolder(); });
+  module.def("clear_store", &AnswerStore::Clear, WithoutGil());
+  module.def("summarize_store", &SummarizeStore, WithoutGil());
   module.def("all_settings", [] {
     std::vector<std::pair<std::string_view, std::string_view>> settings;
     for (const SettingInfo& setting : AllSettings()) {

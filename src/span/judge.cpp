@@ -2,41 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <tuple>
+#include <utility>
 
 #include "base/error.h"
 #include "engine/job_group.h"
+#include "engine/runner.h"
 
 namespace spanwise {
 namespace {
 
-// Jobs in the engine at once: enough to fill several steps.
-constexpr size_t kWindow = 128;
-
-// The value that is shown as the document, or -1 for a plain string.
-int AnchorOf(const Question& question) {
-  const Prompt& prompt = question.prompt;
-  if (question.anchor >= std::ssize(prompt.values)) {
-    throw Error("The anchor is {", question.anchor, "}, and the prompt has no such value.");
-  }
-  if (question.anchor >= 0 || prompt.slots.empty()) return question.anchor;
-  const auto length = [&](int slot) { return prompt.values[slot].size(); };
-  const int first = prompt.slots.front();
-  const int longest = *std::ranges::max_element(prompt.slots, {}, length);
-  return length(longest) > 4 * length(first) ? longest : first;
-}
-
-std::string Wording(const Question& question) {
-  const Prompt& prompt = question.prompt;
-  const int anchor = AnchorOf(question);
-  std::string text = prompt.literals.front();
-  if (anchor < 0) return text + " Answer Yes or No.";
-  for (size_t i = 0; i < prompt.slots.size(); ++i) {
-    text += prompt.slots[i] == anchor ? "the document above" : prompt.values[prompt.slots[i]];
-    text += prompt.literals[i + 1];
-  }
-  return "DOCUMENT:\n" + prompt.values[anchor] + "\n\n" + text + " Answer Yes or No.";
-}
+constexpr size_t kMostRememberedTokens = 1 << 20;
 
 // The ways in which a reply can begin: the spellings of yes, then as many of no.
 std::vector<Token> AnswerTokens(const Engine& engine) {
@@ -62,60 +38,175 @@ double ProbabilityOfYes(std::span<const float> logits) {
   return yes / (yes + no);
 }
 
-Error RowError(const Question& question, std::string_view cause) {
-  const int anchor = AnchorOf(question);
-  const Prompt& prompt = question.prompt;
-  return Error("The model cannot read the row that begins ",
-               Excerpt(anchor < 0 ? prompt.literals.front() : prompt.values[anchor]), ": ", cause,
-               ".");
+Digest TimedFingerprint(Engine& engine, const Judge::Setup& setup) {
+  if (setup.store == nullptr) return {};
+  const Stopwatch watch;
+  const Digest fingerprint = engine.Fingerprint(setup.poll);
+  setup.tally->AddLoad(watch.Seconds());
+  return fingerprint;
 }
 
 }  // namespace
 
-Piece LayOutQuestion(const ChatLayout& chat, const Question& question) {
-  Piece whole = chat.Start(false);
-  for (const Piece& piece : {chat.Turn(Role::kUser, Wording(question)), chat.Cue()}) {
-    whole.text += piece.text;
-    whole.tokens.insert(whole.tokens.end(), piece.tokens.begin(), piece.tokens.end());
-  }
-  return whole;
+void Visit::MoveOn() {
+  if (!held_.empty()) leaving_ = std::exchange(held_, {});
 }
 
-void ScoreQuestions(Engine& engine, std::span<const Question> questions,
-                    const std::shared_ptr<Tally>& tally, const Poll& poll,
-                    const std::function<void(size_t, double)>& answered) {
-  if (questions.empty()) return;
-  const Read read = {AnswerTokens(engine)};
-  // In the order of their tokens, prompts that begin alike are neighbours.
-  std::map<std::vector<Token>, std::vector<size_t>> askers;
-  for (size_t i = 0; i < questions.size(); ++i) {
-    poll();
-    askers[LayOutQuestion(engine.chat(), questions[i]).tokens].push_back(i);
+Judge::Judge(Engine& engine, Setup setup)
+    : engine_(engine),
+      setup_(std::move(setup)),
+      answer_tokens_(AnswerTokens(engine)),
+      pages_(engine.Pages(setup_.poll)),
+      known_(engine.answers(), setup_.store, TimedFingerprint(engine, setup_), *setup_.tally) {
+  const Digest closing = DigestOf(TailOf(engine, "").text);
+  for (const bool plain : {false, true}) {
+    layouts_[plain] = DigestOf(HeadOf(engine, "", plain).text, closing);
   }
+}
 
-  JobGroup group(engine, tally, poll);
-  std::vector<decltype(askers)::const_iterator> calls;
-  const auto job = [&](size_t call) {
-    return Job{call, engine.Root().Extend(calls[call]->first), read};
-  };
-  for (auto call = askers.cbegin(); call != askers.cend(); ++call) {
-    calls.push_back(call);
-    try {
-      group.Check(job(calls.size() - 1));
-    } catch (const Error& cause) {
-      throw RowError(questions[call->second.front()], cause.what());
+Digest Judge::KeyOf(const Wording& wording) const {
+  return DigestOf(wording.document, layouts_[wording.plain]);
+}
+
+const Judge::Head& Judge::HeadFor(const Wording& wording, const Digest& key) {
+  Head& head = heads_[key];
+  if (head.tokens.empty()) {
+    setup_.poll();
+    head = {key, HeadOf(engine_, wording.document, wording.plain).tokens};
+    remembered_tokens_ += head.tokens.size();
+  }
+  return head;
+}
+
+const Judge::Tokens& Judge::TailFor(const std::string& tail, uint64_t key) {
+  Tokens& tokens = tails_[key];
+  if (tokens.empty()) {
+    setup_.poll();
+    tokens = TailOf(engine_, tail).tokens;
+    remembered_tokens_ += tokens.size();
+  }
+  return tokens;
+}
+
+// Truncates only what is too long, which the tokens at hand usually tell.
+Wording Judge::Fit(const Question& question) {
+  Wording whole = Word(question);
+  const size_t limit = engine_.config().context_length;
+  const size_t tokens = HeadFor(whole, KeyOf(whole)).tokens.size() +
+                        TailFor(whole.tail, DigestOf(whole.tail).low).size();
+  return tokens <= limit ? whole : Word(Truncate(engine_, question, setup_.poll));
+}
+
+std::optional<std::string> Judge::WhyNot(const Call& call) {
+  const int64_t tokens = std::ssize(call.head->tokens) + std::ssize(*call.tail);
+  const int limit = engine_.config().context_length;
+  if (tokens <= std::min(limit, pages_)) return std::nullopt;
+  const std::string start = "its prompt has " + FormatCount(tokens) + " tokens and ";
+  if (tokens <= limit) return start + "kv_memory has room for " + FormatCount(pages_);
+  return start + engine_.settings().model + " takes " + FormatCount(limit);
+}
+
+// Fills in the scores that are known, and returns the calls that the others need.
+std::vector<Judge::Call> Judge::FindCalls(const Batch& batch,
+                                          std::vector<std::optional<double>>& scores) {
+  const bool merge = setup_.rewrites.Has(Rewrite::kMergeCalls);
+  std::vector<Call> calls;
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const Wording wording = batch.truncate ? Fit(batch.questions[i]) : Word(batch.questions[i]);
+    const Digest document = KeyOf(wording);
+    const uint64_t key = DigestOf(wording.tail).low;
+    if (merge && (scores[i] = known_.Find(document, key))) continue;
+    Call call = {&HeadFor(wording, document), &TailFor(wording.tail, key), key, {i}};
+    if (std::optional<std::string> cause = WhyNot(call)) {
+      const RowFailure failure = {std::string(Shorten(wording.document, 200)), std::move(*cause),
+                                  !wording.plain && engine_.config().context_length <= pages_};
+      if (!batch.failed)
+        throw Error("Cannot read ", Excerpt(failure.document), ": ", failure.cause, ".");
+      batch.failed(failure);
+    } else {
+      calls.push_back(std::move(call));
     }
   }
+  if (batch.answered) batch.answered(scores.size() - calls.size());
 
-  for (size_t next = 0; next < calls.size() || group.pending() > 0;) {
-    std::vector<Job> jobs;
-    while (next < calls.size() && group.pending() + jobs.size() < kWindow)
-      jobs.push_back(job(next++));
-    group.Submit(std::move(jobs));
-    const Outcome outcome = group.Next();
-    const double score = ProbabilityOfYes(outcome.logits);
-    for (const size_t asker : calls[outcome.tag]->second) answered(asker, score);
+  // In the order of their tokens, prompts that begin alike are neighbours.
+  std::ranges::sort(calls, [](const Call& a, const Call& b) {
+    if (a.head != b.head) {
+      return std::tie(a.head->tokens, a.head->key.low) < std::tie(b.head->tokens, b.head->key.low);
+    }
+    return std::tie(*a.tail, a.key) < std::tie(*b.tail, b.key);
+  });
+  std::vector<Call> distinct;
+  for (Call& call : calls) {
+    if (merge && !distinct.empty() && distinct.back().head == call.head &&
+        distinct.back().key == call.key) {
+      distinct.back().askers.push_back(call.askers.front());
+    } else {
+      distinct.push_back(std::move(call));
+    }
   }
+  return distinct;
+}
+
+void Judge::Ask(std::span<const Call> calls, const Batch& batch,
+                std::vector<std::optional<double>>& scores) {
+  JobGroup group(engine_, setup_.tally, [&] {
+    if (setup_.store) setup_.store->FlushIfDue();
+    setup_.poll();
+  });
+  const bool share = setup_.rewrites.Has(Rewrite::kSharePrefixes);
+  if (!opening_) opening_ = engine_.Root().Extend(HeadOf(engine_, "", false).tokens);
+
+  std::optional<Context> head;
+  const auto job = [&](size_t index) {
+    const Call& call = calls[index];
+    if (!share) {
+      head = engine_.runner().forest().PrivateRoot().Extend(call.head->tokens);
+    } else if (index == 0 || calls[index - 1].head != call.head) {
+      head = engine_.Root().Extend(call.head->tokens);
+    }
+    Job made = {index, head->Extend(*call.tail), Read{answer_tokens_}};
+    // A whole prompt is held, since the next question may open as this one does.
+    const bool last = index + 1 == calls.size() || calls[index + 1].head != call.head;
+    if (share && last && batch.visit) batch.visit->held_.push_back(made.context);
+    return made;
+  };
+  const auto take = [&](const Outcome& outcome) {
+    const Call& call = calls[outcome.tag];
+    const double score = ProbabilityOfYes(outcome.logits);
+    known_.Add(call.head->key, {call.key, score});
+    for (const size_t asker : call.askers) scores[asker] = score;
+    if (batch.answered) batch.answered(call.askers.size());
+  };
+
+  // Enough jobs to fill two steps, even if each has only a few tokens of its own.
+  const size_t window = std::max(engine_.settings().step_tokens, 64);
+  try {
+    for (size_t next = 0; next < calls.size() || group.pending() > 0; take(group.Next())) {
+      if (next == calls.size() || group.pending() > window / 2) continue;
+      std::vector<Job> jobs;
+      while (next < calls.size() && jobs.size() < window / 2) jobs.push_back(job(next++));
+      if (batch.visit) batch.visit->leaving_.clear();
+      group.Submit(std::move(jobs));
+    }
+  } catch (...) {
+    while (const std::optional<Outcome> outcome = group.TryNext()) take(*outcome);
+    throw;
+  }
+}
+
+std::vector<std::optional<double>> Judge::Score(const Batch& batch) {
+  if (remembered_tokens_ > kMostRememberedTokens) {
+    heads_.clear();
+    tails_.clear();
+    remembered_tokens_ = 0;
+  }
+  std::vector<std::optional<double>> scores(batch.questions.size());
+  if (const std::vector<Call> calls = FindCalls(batch, scores); !calls.empty()) {
+    Ask(calls, batch, scores);
+  }
+  if (setup_.store) setup_.store->FlushIfDue();
+  return scores;
 }
 
 }  // namespace spanwise

@@ -1,35 +1,107 @@
 // Yes-or-no questions, answered from logits.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
+#include "base/hash.h"
 #include "base/poll.h"
 #include "engine/engine.h"
 #include "engine/tally.h"
-#include "span/prompt.h"
+#include "span/wording.h"
 
 namespace spanwise {
 
-struct Question {
-  Prompt prompt;
-  // Which of the prompt's values is shown first, as the document. -1: the first placeholder's,
-  // unless a later one is more than four times as long.
-  int anchor = -1;
+// Keeps some documents' KV in memory from one batch of questions to the next.
+class Visit {
+ public:
+  // Lets the documents go. What the next ones have in common with them is still kept.
+  void MoveOn();
 
-  auto operator<=>(const Question&) const = default;
+ private:
+  friend class Judge;
+  std::vector<Context> held_;
+  std::vector<Context> leaving_;
 };
 
-// Exactly what the model is shown. Does not need the weights.
-Piece LayOutQuestion(const ChatLayout& chat, const Question& question);
+// A row that cannot be answered.
+struct RowFailure {
+  std::string document;  // Its beginning.
+  std::string cause;     // A clause.
+  bool can_be_cut = false;
+};
 
-// Finds for each question the probability that its answer is yes, given that it is yes or no, and
-// calls `answered` with its index and that score, on this thread, in any order. Equal questions are
-// asked once. Throws an Error that names the row if one is too long.
-void ScoreQuestions(Engine& engine, std::span<const Question> questions,
-                    const std::shared_ptr<Tally>& tally, const Poll& poll,
-                    const std::function<void(size_t, double)>& answered);
+// Puts one query's questions to one model. It is a prepared span query, the same for every row: a
+// head that holds the document, then a tail, then a readout. For one thread at a time.
+class Judge {
+ public:
+  struct Setup {
+    std::shared_ptr<Tally> tally = std::make_shared<Tally>();
+    // If there is one, it must outlive the judge.
+    AnswerStore* store = nullptr;
+    Rewrites rewrites;
+    Poll poll = NeverStop;
+  };
+  struct Batch {
+    std::span<const Question> questions;
+    // Whether a question that is too long for the model has its longest values cut.
+    bool truncate = false;
+    // Called for each question that cannot be answered, before any is asked. It may throw.
+    std::function<void(const RowFailure&)> failed;
+    // Called as questions are answered, with their number.
+    std::function<void(size_t)> answered;
+    Visit* visit = nullptr;
+  };
+
+  // The weights are loaded once a question needs them.
+  Judge(Engine& engine, Setup setup);
+
+  // For each question, the probability that its answer is yes, given that it is yes or no. Equal
+  // questions are asked once. With no `failed`, one that cannot be answered is an Error. Answers
+  // that arrived before an exception are kept.
+  std::vector<std::optional<double>> Score(const Batch& batch);
+
+ private:
+  using Tokens = std::vector<Token>;
+  struct Head {
+    Digest key;
+    Tokens tokens;
+  };
+  struct Call {
+    const Head* head;
+    const Tokens* tail;
+    uint64_t key;
+    std::vector<size_t> askers;
+  };
+
+  Digest KeyOf(const Wording& wording) const;
+  const Head& HeadFor(const Wording& wording, const Digest& key);
+  const Tokens& TailFor(const std::string& tail, uint64_t key);
+  Wording Fit(const Question& question);
+  std::optional<std::string> WhyNot(const Call& call);
+  std::vector<Call> FindCalls(const Batch& batch, std::vector<std::optional<double>>& scores);
+  void Ask(std::span<const Call> calls, const Batch& batch,
+           std::vector<std::optional<double>>& scores);
+
+  Engine& engine_;
+  const Setup setup_;
+  const Tokens answer_tokens_;
+  // Of what the chat layout and the wording put around a document, plain or not.
+  std::array<Digest, 2> layouts_;
+  const int pages_;
+  KnownAnswers known_;
+  // The tokens of recent texts.
+  std::unordered_map<Digest, Head, Digest::Hash> heads_;
+  std::unordered_map<uint64_t, Tokens> tails_;
+  size_t remembered_tokens_ = 0;
+  // What all prompts open with.
+  std::optional<Context> opening_;
+};
 
 }  // namespace spanwise

@@ -7,11 +7,11 @@
 
 namespace spanwise {
 
-Prompt ParsePromptTemplate(std::string_view text, size_t value_count) {
+PromptTemplate ParsePromptTemplate(std::string_view text, size_t value_count) {
   const auto refuse = [&](const auto&... cause) {
     return Error("The PROMPT template ", Excerpt(text), " ", cause..., ".");
   };
-  Prompt prompt = {.literals = {""}};
+  PromptTemplate prompt = {.literals = {""}};
   std::vector<bool> used(value_count);
   for (std::string_view rest = text; !rest.empty();) {
     const bool escape = rest.starts_with("{{") || rest.starts_with("}}");
@@ -41,6 +41,13 @@ Prompt ParsePromptTemplate(std::string_view text, size_t value_count) {
                  "}, so the model would never see that value");
   }
   return prompt;
+}
+
+int AnchorOf(const PromptTemplate& form, const std::vector<double>& lengths) {
+  const auto length = [&](int slot) { return lengths[slot]; };
+  const int first = form.slots.front();
+  const int longest = *std::ranges::max_element(form.slots, {}, length);
+  return length(longest) > 4 * length(first) ? longest : first;
 }
 
 }  // namespace spanwise

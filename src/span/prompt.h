@@ -7,19 +7,28 @@
 
 namespace spanwise {
 
-// literals[0], then values[slots[0]], then literals[1], and so on. A value may fill several slots.
-// A plain string is one literal and no slot.
-struct Prompt {
+// literals[0], then the value numbered slots[0], then literals[1], and so on. A value may fill
+// several slots.
+struct PromptTemplate {
   std::vector<std::string> literals;  // One more than `slots`.
   std::vector<int> slots;
-  std::vector<std::string> values;
-
-  auto operator<=>(const Prompt&) const = default;
 };
 
-// Reads a template with the placeholders {0}, {1}, …, in which {{ and }} are braces. The caller
-// adds `value_count` values, which are never scanned. Throws an Error for a placeholder with no
-// value, a value with no placeholder, or a stray brace.
-Prompt ParsePromptTemplate(std::string_view text, size_t value_count);
+// Reads a template with the placeholders {0}, {1}, …, in which {{ and }} are braces. Throws an
+// Error for a placeholder with no value, a value with no placeholder, or a stray brace.
+PromptTemplate ParsePromptTemplate(std::string_view text, size_t value_count);
+
+// It owns nothing. Values are never scanned.
+struct Question {
+  // Null for a plain string, which is then the one value.
+  const PromptTemplate* form = nullptr;
+  std::vector<std::string_view> values;
+  // Which value is shown first, as the document. -1: the first placeholder's, unless a later one is
+  // more than four times as long.
+  int anchor = -1;
+};
+
+// The number of the value that is the document, given how long each is.
+int AnchorOf(const PromptTemplate& form, const std::vector<double>& lengths);
 
 }  // namespace spanwise

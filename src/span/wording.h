@@ -1,0 +1,42 @@
+// How a yes-or-no question is put to the model. docs/yes-or-no.md has the measurements behind it.
+// Nothing here needs the weights.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/poll.h"
+#include "engine/engine.h"
+#include "span/prompt.h"
+
+namespace spanwise {
+
+// A question as two texts, each tokenized on its own, so that many tails share one head.
+struct Wording {
+  // The anchor, or all of a plain string.
+  std::string_view document;
+  bool plain = false;
+  // Empty for a plain string.
+  std::string tail;
+  // The number of the value that is the document, or -1.
+  int anchor = -1;
+};
+
+// The result points into `question`. Throws an Error if it has no value for its anchor.
+Wording Word(const Question& question);
+
+// From the start of the chat to where the tail begins.
+Piece HeadOf(const Engine& engine, std::string_view document, bool plain);
+
+// From there to where the answer begins.
+Piece TailOf(const Engine& engine, const std::string& tail);
+
+// Exactly what the model is shown.
+Piece LayOut(const Engine& engine, const Question& question);
+
+// The question with its longest values cut at their ends, to the one length at which it just fits
+// the model's context. A plain string is never cut, since nobody can tell its data from its
+// question.
+Question Truncate(const Engine& engine, const Question& question, const Poll& poll);
+
+}  // namespace spanwise
