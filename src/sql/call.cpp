@@ -44,6 +44,12 @@ std::string ReadName(const duckdb::Value& value) {
   return duckdb::StringValue::Get(value);
 }
 
+std::string ReadOnError(const duckdb::Value& value) {
+  std::string name = duckdb::StringUtil::Lower(value.ToString());
+  if (name != "fail" && name != "null" && name != "truncate") throw Error("fail, null or truncate");
+  return name;
+}
+
 std::map<std::string, duckdb::Value> GivenOptions(const duckdb::BindScalarFunctionInput& input,
                                                   std::string_view function) {
   std::map<std::string, duckdb::Value> options;
@@ -78,7 +84,7 @@ duckdb::unique_ptr<duckdb::FunctionData> AiCall::Copy() const {
 
 bool AiCall::Equals(const FunctionData& other) const {
   const auto answer_depends_on = [](const AiCall& call) {
-    return std::tie(call.model, call.threshold, call.anchor, call.shape);
+    return std::tie(call.model, call.on_error, call.threshold, call.anchor, call.shape);
   };
   return answer_depends_on(*this) == answer_depends_on(other.Cast<AiCall>());
 }
@@ -91,6 +97,8 @@ void AiCall::Write(duckdb::Serializer& out, duckdb::optional_ptr<FunctionData> d
   out.WriteProperty(102, "anchor", call.anchor);
   out.WriteProperty(103, "selectivity", call.selectivity);
   out.WriteProperty(104, "shape", call.shape);
+  out.WriteProperty(105, "asks", call.asks);
+  out.WriteProperty(106, "on_error", call.on_error);
 }
 
 duckdb::unique_ptr<duckdb::FunctionData> AiCall::Read(duckdb::Deserializer& in,
@@ -102,6 +110,8 @@ duckdb::unique_ptr<duckdb::FunctionData> AiCall::Read(duckdb::Deserializer& in,
   in.ReadProperty(102, "anchor", call->anchor);
   in.ReadProperty(103, "selectivity", call->selectivity);
   in.ReadProperty(104, "shape", call->shape);
+  in.ReadProperty(105, "asks", call->asks);
+  in.ReadProperty(106, "on_error", call->on_error);
   return call;
 }
 
@@ -117,6 +127,7 @@ duckdb::unique_ptr<AiCall> BindOptions(const duckdb::BindScalarFunctionInput& in
     }
     try {
       if (name == "model") call->model = ReadName(value);
+      if (name == "on_error") call->on_error = ReadOnError(value);
       if (name == "threshold") call->threshold = ReadShare(value);
       if (name == "anchor") call->anchor = ReadPlace(value);
       if (name == "selectivity") call->selectivity = ReadShare(value);

@@ -11,9 +11,14 @@
 
 namespace spanwise {
 
+class Visit;
+
 struct AiCall final : duckdb::FunctionData {
-  // Empty: the setting's.
+  // Whether it runs the model, and not just the tokenizer.
+  bool asks = false;
+  // Empty: the setting's, like the next.
   std::string model;
+  std::string on_error;
   double threshold = 0.5;
   // As in Question.
   int anchor = -1;
@@ -23,6 +28,8 @@ struct AiCall final : duckdb::FunctionData {
   TupleShape shape;
   // The planner's estimate of the rows that reach the call, or 0.
   int64_t expected_rows = 0;
+  // While one of our operators evaluates the call, the documents that it has in hand.
+  Visit* visit = nullptr;
 
   duckdb::unique_ptr<FunctionData> Copy() const override;
   bool Equals(const FunctionData& other) const override;

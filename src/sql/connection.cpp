@@ -37,17 +37,6 @@ class SettingCheck final : public duckdb::ExtensionOptionInfo {
   const std::string_view name_;
 };
 
-Settings CurrentSettings(const duckdb::ClientContext& context) {
-  Settings settings;
-  for (const SettingInfo& setting : AllSettings()) {
-    duckdb::Value value;
-    if (context.TryGetCurrentSetting(OptionName(setting), value)) {
-      settings.Set(setting.name, value.ToString());
-    }
-  }
-  return settings;
-}
-
 // Owns the engines, so they go when the database closes.
 class ConnectionWatcher final : public duckdb::ExtensionCallback {
  public:
@@ -64,60 +53,18 @@ class ConnectionWatcher final : public duckdb::ExtensionCallback {
   const std::shared_ptr<EnginePool> pool_ = std::make_shared<EnginePool>();
 };
 
-void AddTo(Stats& total, const Stats& query) {
-  if (total.model_calls == 0) total.first_token_seconds = total.seconds + query.first_token_seconds;
-  total.model_calls += query.model_calls;
-  total.requested_tokens += query.requested_tokens;
-  total.fresh_tokens += query.fresh_tokens;
-  total.regret_tokens += query.regret_tokens;
-  total.generated_tokens += query.generated_tokens;
-  total.seconds += query.seconds;
-  total.load_seconds += query.load_seconds;
-  total.speed_of_light_seconds += query.speed_of_light_seconds;
-}
-
-duckdb::Value ToValue(const std::variant<int64_t, double>& figure) {
-  return std::visit([](auto number) { return duckdb::Value::CreateValue(number); }, figure);
-}
-
-struct StatsCall final : duckdb::TableFunctionData {
-  bool total = false;
-};
-
-struct StatsScan final : duckdb::GlobalTableFunctionState {
-  bool done = false;
-};
-
-duckdb::unique_ptr<duckdb::FunctionData> BindStats(duckdb::ClientContext& /*context*/,
-                                                   duckdb::TableFunctionBindInput& input,
-                                                   duckdb::vector<duckdb::LogicalType>& types,
-                                                   duckdb::vector<duckdb::Identifier>& names) {
-  for (const auto& [name, figure] : Stats().Named()) {
-    names.emplace_back(std::string(name));
-    types.push_back(ToValue(figure).type());
-  }
-  auto call = duckdb::make_uniq<StatsCall>();
-  const duckdb::Value& total = input.named_parameters.at("total");
-  call->total = !total.IsNull() && duckdb::BooleanValue::Get(total);
-  return call;
-}
-
-duckdb::unique_ptr<duckdb::GlobalTableFunctionState> BeginStats(
-    duckdb::ClientContext& /*context*/, duckdb::TableFunctionInitInput& /*input*/) {
-  return duckdb::make_uniq<StatsScan>();
-}
-
-void ScanStats(duckdb::ClientContext& context, duckdb::TableFunctionInput& input,
-               duckdb::DataChunk& output) {
-  if (std::exchange(input.global_state->Cast<StatsScan>().done, true)) return;
-  const Stats stats =
-      ConnectionState::Of(context).Figures(input.bind_data->Cast<StatsCall>().total);
-  size_t column = 0;
-  for (const auto& [_, figure] : stats.Named()) output.data[column++].Append(ToValue(figure));
-  output.SetChildCardinality(1);
-}
-
 }  // namespace
+
+Settings CurrentSettings(const duckdb::ClientContext& context) {
+  Settings settings;
+  for (const SettingInfo& setting : AllSettings()) {
+    duckdb::Value value;
+    if (context.TryGetCurrentSetting(OptionName(setting), value)) {
+      settings.Set(setting.name, value.ToString());
+    }
+  }
+  return settings;
+}
 
 ConnectionState& ConnectionState::Of(duckdb::ClientContext& context) {
   return *context.registered_state->Get<ConnectionState>(kStateKey);
@@ -126,11 +73,45 @@ ConnectionState& ConnectionState::Of(duckdb::ClientContext& context) {
 std::shared_ptr<QueryRun> ConnectionState::Run(duckdb::ClientContext& context) {
   const std::lock_guard lock(mutex_);
   if (!run_) {
-    run_ = std::make_shared<QueryRun>(
+    run_ = std::make_shared<QueryRun>(QueryRun::Setup{
         pool_, CurrentSettings(context), [this, &context] { CheckWanted(context); },
-        context.config.print_progress_bar);
+        [this, &context](const QuerySettings& settings) { return StoreFor(context, settings); },
+        context.config.print_progress_bar});
   }
   return run_;
+}
+
+std::shared_ptr<AnswerStore> ConnectionState::StoreFor(duckdb::ClientContext& context,
+                                                       const QuerySettings& settings) {
+  if (settings.store_answers == StoreAnswers::kNone) return nullptr;
+  const std::pair key(settings.CacheFolder(), settings.store_answers == StoreAnswers::kAll);
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<AnswerStore>& store = stores_[key];
+  if (!store) {
+    store = std::make_shared<AnswerStore>(key.first, key.second,
+                                          [&context] { context.BlockingInterruptCheck(); });
+  }
+  return store;
+}
+
+void ConnectionState::TransactionCommit(duckdb::MetaTransaction& /*transaction*/,
+                                        duckdb::ClientContext& /*context*/) {
+  const std::lock_guard lock(mutex_);
+  const bool failed = std::exchange(has_failed_, false) || (run_ && run_->failed());
+  for (const auto& [_, store] : std::exchange(stores_, {})) {
+    try {
+      if (store && !failed) store->Succeed();
+    } catch (const std::exception&) {
+      // The query is done. What could not be dropped now goes in a week.
+    }
+  }
+}
+
+void ConnectionState::TransactionRollback(duckdb::MetaTransaction& /*transaction*/,
+                                          duckdb::ClientContext& /*context*/) {
+  const std::lock_guard lock(mutex_);
+  stores_.clear();
+  has_failed_ = false;
 }
 
 // A client that abandons a query, as Python does at Ctrl-C, does not interrupt it: DuckDB drops the
@@ -155,7 +136,7 @@ void ConnectionState::StatementBegin(duckdb::ClientContext& /*context*/) { has_b
 
 void ConnectionState::MarkAiQuery() {
   const std::lock_guard lock(mutex_);
-  is_ai_query_ = true;
+  if (client_thread_ != std::thread::id()) is_ai_query_ = true;
 }
 
 Stats ConnectionState::Figures(bool total) {
@@ -163,14 +144,22 @@ Stats ConnectionState::Figures(bool total) {
   return total ? total_ : last_;
 }
 
-void ConnectionState::QueryEnd(duckdb::ClientContext& context) {
+std::vector<RowFailure> ConnectionState::Failures() {
+  const std::lock_guard lock(mutex_);
+  return failures_;
+}
+
+void ConnectionState::QueryEnd(duckdb::ClientContext& context,
+                               duckdb::optional_ptr<duckdb::ErrorData> error) {
   // For connections older than the extension, which may be changed on their own thread only.
   UseGrammar(context);
   const std::lock_guard lock(mutex_);
   if (std::exchange(is_ai_query_, false)) {
     last_ = run_ ? run_->Finish() : Stats();
-    AddTo(total_, last_);
+    failures_ = run_ ? run_->failures() : std::vector<RowFailure>();
+    total_.Add(last_);
   }
+  if (run_ && !stores_.empty() && (error || run_->failed())) has_failed_ = true;
   run_.reset();
   client_thread_ = std::thread::id();
 }
@@ -191,11 +180,6 @@ void RegisterConnectionState(duckdb::ExtensionLoader& loader) {
   for (const auto& context : duckdb::ConnectionManager::Get(database).GetConnectionList()) {
     watcher->AddState(*context);
   }
-
-  duckdb::FunctionSignature signature;
-  signature.AddKeywordOnly("total", duckdb::LogicalType::BOOLEAN, duckdb::Value::BOOLEAN(false));
-  loader.RegisterFunction(
-      duckdb::TableFunction("spanwise_stats", signature, ScanStats, BindStats, BeginStats));
 }
 
 }  // namespace spanwise

@@ -1,10 +1,11 @@
-// What the extension keeps for a connection, and the settings and figures that SQL sees of it.
+// What the extension keeps for a connection, and the settings that SQL sees of it.
 #pragma once
 
 #include <atomic>
 #include <duckdb/main/client_context.hpp>
 #include <duckdb/main/client_context_state.hpp>
 #include <duckdb/main/extension/extension_loader.hpp>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -29,15 +30,24 @@ class ConnectionState final : public duckdb::ClientContextState {
 
   // Of the last AI query that has ended, or of all of them.
   Stats Figures(bool total);
+  std::vector<RowFailure> Failures();
 
   void QueryBegin(duckdb::ClientContext& context) override;
   void StatementBegin(duckdb::ClientContext& context) override;
   using ClientContextState::QueryEnd;
-  void QueryEnd(duckdb::ClientContext& context) override;
+  void QueryEnd(duckdb::ClientContext& context,
+                duckdb::optional_ptr<duckdb::ErrorData> error) override;
+  void TransactionCommit(duckdb::MetaTransaction& transaction,
+                         duckdb::ClientContext& context) override;
+  using ClientContextState::TransactionRollback;
+  void TransactionRollback(duckdb::MetaTransaction& transaction,
+                           duckdb::ClientContext& context) override;
 
  private:
   // Throws if the query was interrupted or abandoned.
   void CheckWanted(duckdb::ClientContext& context);
+  std::shared_ptr<AnswerStore> StoreFor(duckdb::ClientContext& context,
+                                        const QuerySettings& settings);
 
   const std::shared_ptr<EnginePool> pool_;
   std::atomic<std::thread::id> client_thread_;
@@ -47,9 +57,16 @@ class ConnectionState final : public duckdb::ClientContextState {
   bool is_ai_query_ = false;
   Stats last_;
   Stats total_;
+  std::vector<RowFailure> failures_;
+  // A job, for the answer store, is a transaction: its answers are safe only once that commits.
+  // By folder, and by whether they are kept for good.
+  std::map<std::pair<std::filesystem::path, bool>, std::shared_ptr<AnswerStore>> stores_;
+  bool has_failed_ = false;
 };
 
-// Adds SET spanwise_NAME and spanwise_stats(), and gives every connection its state.
+Settings CurrentSettings(const duckdb::ClientContext& context);
+
+// Adds SET spanwise_NAME, and gives every connection its state.
 void RegisterConnectionState(duckdb::ExtensionLoader& loader);
 
 }  // namespace spanwise

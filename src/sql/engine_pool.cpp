@@ -1,19 +1,13 @@
 #include "sql/engine_pool.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 namespace spanwise {
 
-std::unique_lock<std::timed_mutex> LockPolling(std::timed_mutex& mutex, const Poll& poll) {
-  std::unique_lock lock(mutex, std::defer_lock);
-  while (!lock.try_lock_for(std::chrono::milliseconds(50))) poll();
-  return lock;
-}
-
-std::shared_ptr<Engine> EnginePool::Open(const Settings& settings,
-                                         const std::filesystem::path& folder, const Poll& poll) {
+std::shared_ptr<Engine> EnginePool::Open(Settings settings, const std::filesystem::path& folder,
+                                         const Poll& poll) {
+  settings.query = {};
   const auto lock = LockPolling(mutex_, poll);
   for (const Entry& entry : entries_) {
     if (entry.folder == folder && entry.engine->settings() == settings) return entry.engine;

@@ -11,14 +11,12 @@
 
 namespace spanwise {
 
-// Locks `mutex`, polling while it waits.
-std::unique_lock<std::timed_mutex> LockPolling(std::timed_mutex& mutex, const Poll& poll);
-
 // The engines of one database, which all its connections share. Safe to share between threads.
 class EnginePool {
  public:
-  // The engine with these settings. Its weights may not be loaded yet.
-  std::shared_ptr<Engine> Open(const Settings& settings, const std::filesystem::path& folder,
+  // The engine with these settings, whatever `settings.query` are. Its weights may not be loaded
+  // yet.
+  std::shared_ptr<Engine> Open(Settings settings, const std::filesystem::path& folder,
                                const Poll& poll);
 
   // Call before `engine`'s weights are used. The first time, destroys the engines that no query

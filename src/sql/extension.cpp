@@ -3,8 +3,9 @@
 #include "sql/connection.h"
 #include "sql/functions.h"
 #include "sql/grammar.h"
-#include "sql/plan_notes.h"
+#include "sql/plan/passes.h"
 #include "sql/prompts.h"
+#include "sql/reports.h"
 
 extern "C" {
 
@@ -13,7 +14,8 @@ DUCKDB_CPP_EXTENSION_ENTRY(spanwise, loader) {
   loader.SetDescription("Runs language models inside queries");
   spanwise::RegisterPrompt(loader);
   spanwise::RegisterGrammar(database, spanwise::RegisterAiFunctions(loader));
-  spanwise::RegisterPlanNotes(duckdb::DBConfig::GetConfig(database));
+  spanwise::RegisterPasses(duckdb::DBConfig::GetConfig(database));
   spanwise::RegisterConnectionState(loader);
+  spanwise::RegisterReports(loader);
 }
 }

@@ -1,4 +1,5 @@
-// The AI functions as scalars: each chunk of rows goes to the engine as one batch.
+// The AI functions as scalars: each chunk of rows goes to the engine as one batch. Our operators
+// call them too, with chunks of their own choosing.
 #include "sql/functions.h"
 
 #include <duckdb/execution/expression_executor_state.hpp>
@@ -8,7 +9,7 @@
 #include "sql/call.h"
 #include "sql/connection.h"
 #include "sql/errors.h"
-#include "sql/plan_notes.h"
+#include "sql/plan/tuples.h"
 
 namespace spanwise {
 namespace {
@@ -25,26 +26,29 @@ duckdb::unique_ptr<duckdb::FunctionData> BindWithPrompt(
     if (prompt.HasParameter()) throw duckdb::ParameterNotResolvedException();
     CheckPromptType(function, prompt.GetReturnType());
     auto call = BindOptions(input, function, options);
+    call->asks = function != "AI.PROMPT_TEXT";
     call->shape = FindTupleShape(prompt);
     return call;
   });
 }
 
 duckdb::unique_ptr<duckdb::FunctionData> BindIf(duckdb::BindScalarFunctionInput& input) {
-  return BindWithPrompt(input, "AI.IF", {"model", "anchor", "threshold", "selectivity"});
+  return BindWithPrompt(input, "AI.IF",
+                        {"model", "on_error", "anchor", "threshold", "selectivity"});
 }
 
 duckdb::unique_ptr<duckdb::FunctionData> BindScore(duckdb::BindScalarFunctionInput& input) {
-  return BindWithPrompt(input, "AI.SCORE", {"model", "anchor"});
+  return BindWithPrompt(input, "AI.SCORE", {"model", "on_error", "anchor"});
 }
 
 duckdb::unique_ptr<duckdb::FunctionData> BindPromptText(duckdb::BindScalarFunctionInput& input) {
-  return BindWithPrompt(input, "AI.PROMPT_TEXT", {"model", "anchor"});
+  return BindWithPrompt(input, "AI.PROMPT_TEXT", {"model", "on_error", "anchor"});
 }
 
 duckdb::unique_ptr<duckdb::FunctionData> BindCountTokens(duckdb::BindScalarFunctionInput& input) {
-  return Translating<duckdb::BinderException>(
-      [&] { return BindOptions(input, "AI.COUNT_TOKENS", {"model"}); });
+  return Translating<duckdb::BinderException>([&] {
+    return BindOptions(input, "AI.COUNT_TOKENS", {"model", "on_error"});
+  });
 }
 
 // Runs even where no row arrives, so that spanwise_stats() then shows zeros.
@@ -66,43 +70,57 @@ struct Batch {
 };
 
 // The questions of the rows whose prompts are not NULL, and those rows.
-std::pair<std::vector<Question>, std::vector<duckdb::idx_t>> ReadQuestions(const Batch& batch) {
-  std::vector<Question> questions;
-  std::vector<duckdb::idx_t> rows;
-  const int anchor = batch.call.anchor;
-  for (duckdb::idx_t row = 0; row < batch.arguments.size(); ++row) {
-    auto prompt = ReadPrompt(batch.context, batch.arguments.GetValue(0, row), batch.call.shape);
-    if (!prompt) continue;
-    if (anchor >= std::ssize(prompt->values)) {
-      throw Error("The option anchor is ", anchor, ", but the prompt has no {", anchor, "}.");
+struct Asked {
+  explicit Asked(const Batch& batch)
+      : reader(batch.context, batch.arguments.data[0], batch.arguments.size(), batch.call.shape) {
+    for (size_t row = 0; row < batch.arguments.size(); ++row) {
+      std::optional<Question> question = reader.Read(row);
+      if (!question) continue;
+      question->anchor = batch.call.anchor;
+      questions.push_back(std::move(*question));
+      rows.push_back(row);
     }
-    questions.push_back({std::move(*prompt), anchor});
-    rows.push_back(row);
   }
-  return {std::move(questions), std::move(rows)};
+
+  PromptReader reader;
+  std::vector<Question> questions;
+  std::vector<size_t> rows;
+};
+
+template <class Result>
+void SetResult(const Batch& batch, size_t row, Result value) {
+  duckdb::FlatVector::GetDataMutable<Result>(batch.result)[row] = value;
+  duckdb::FlatVector::SetNull(batch.result, row, false);
 }
 
 template <class Answer>
 void AnswerRows(const Batch& batch, const Answer& answer) {
-  const auto [questions, rows] = ReadQuestions(batch);
-  const auto seen = static_cast<int64_t>(batch.arguments.size());
-  batch.run.progress().Expect(&batch.call, batch.call.expected_rows, seen);
-  batch.run.progress().AddDone(seen - std::ssize(rows));
-  const std::vector<double> scores = batch.run.Score(batch.call.model, questions);
-  for (size_t i = 0; i < rows.size(); ++i) batch.result.SetValue(rows[i], answer(scores[i]));
+  const Asked asked(batch);
+  const AiCall& call = batch.call;
+  // An operator reports its own progress.
+  if (call.visit == nullptr) {
+    const auto seen = static_cast<int64_t>(batch.arguments.size());
+    batch.run.progress().Expect(&call, call.expected_rows, seen);
+    batch.run.progress().AddDone(seen - std::ssize(asked.rows));
+  }
+  const auto scores = batch.run.Score(asked.questions, {call.model, call.on_error, call.visit});
+  for (size_t i = 0; i < scores.size(); ++i) {
+    if (scores[i]) SetResult(batch, asked.rows[i], answer(*scores[i]));
+  }
 }
 
 void RunIf(const Batch& batch) {
-  AnswerRows(batch, [&](double score) { return Value::BOOLEAN(score > batch.call.threshold); });
+  AnswerRows(batch, [&](double score) { return score > batch.call.threshold; });
 }
 
-void RunScore(const Batch& batch) { AnswerRows(batch, Value::DOUBLE); }
+void RunScore(const Batch& batch) { AnswerRows(batch, std::identity()); }
 
 void RunPromptText(const Batch& batch) {
-  const auto [questions, rows] = ReadQuestions(batch);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    const Engine& engine = batch.run.Open(batch.call.model);
-    batch.result.SetValue(rows[i], LayOutQuestion(engine.chat(), questions[i]).text);
+  const Asked asked(batch);
+  for (size_t i = 0; i < asked.rows.size(); ++i) {
+    const std::string text =
+        batch.run.Show(asked.questions[i], {batch.call.model, batch.call.on_error});
+    SetResult(batch, asked.rows[i], duckdb::StringVector::AddString(batch.result, text));
   }
 }
 
@@ -112,7 +130,7 @@ void RunCountTokens(const Batch& batch) {
     if (text.IsNull()) continue;
     const Tokenizer& tokenizer = batch.run.Open(batch.call.model).tokenizer();
     const std::vector<Token> tokens = tokenizer.Encode(duckdb::StringValue::Get(text));
-    batch.result.SetValue(row, Value::BIGINT(std::ssize(tokens)));
+    SetResult<int64_t>(batch, row, std::ssize(tokens));
   }
 }
 
@@ -135,8 +153,7 @@ duckdb::ScalarFunction MakeScalar(const AiFunction& function) {
                                          duckdb::ExpressionState& state, duckdb::Vector& result) {
     duckdb::ClientContext& context = state.GetContext();
     const auto& call = state.expr.Cast<duckdb::BoundFunctionExpression>().BindInfo();
-    const Value null(result.GetType());
-    for (duckdb::idx_t row = 0; row < arguments.size(); ++row) result.SetValue(row, null);
+    duckdb::FlatVector::ValidityMutable(result).SetAllInvalid(arguments.size());
     // TRY lets this kind through. It would otherwise turn a missing model into NULLs.
     Translating<duckdb::ExecutorException>([&] {
       const std::shared_ptr<QueryRun> query = ConnectionState::Of(context).Run(context);
@@ -150,7 +167,7 @@ duckdb::ScalarFunction MakeScalar(const AiFunction& function) {
   scalar.SetDeserializeCallback(AiCall::Read);
   scalar.SetNullHandling(duckdb::FunctionNullHandling::SPECIAL_HANDLING);
   scalar.SetFallible();
-  // Made volatile once the query is bound; see plan_notes.h.
+  // Made volatile once the query is bound; see plan/passes.cpp.
   scalar.SetStability(duckdb::FunctionStability::CONSISTENT_WITHIN_QUERY);
   return scalar;
 }

@@ -13,25 +13,19 @@
 namespace spanwise {
 namespace {
 
-std::string FormatDuration(double seconds) {
-  const int64_t whole = std::llround(std::min(seconds, 1e12));
-  if (whole < 60) return std::to_string(whole) + " s";
-  if (whole < 3600) return std::to_string(whole / 60) + " min " + std::to_string(whole % 60) + " s";
-  return FormatCount(whole / 3600) + " h " + std::to_string(whole / 60 % 60) + " min";
-}
-
 // ASCII, so that it can be cut anywhere. A `total` that is only an estimate is marked with ~.
-std::string ProgressLine(int64_t done, int64_t total, bool estimated, const Stats& stats) {
+std::string ProgressLine(double done, int64_t total, bool estimated, const Stats& stats) {
   constexpr int kWidth = 20;
-  const double share = static_cast<double>(done) / static_cast<double>(std::max<int64_t>(total, 1));
+  const double share = done / static_cast<double>(std::max<int64_t>(total, 1));
   std::string bar(static_cast<size_t>(share * kWidth), '#');
   bar.resize(kWidth, '-');
-  std::string line = "[" + bar + "] " + FormatCount(done) + " of " + (estimated ? "~" : "") +
-                     FormatCount(total) + " rows";
+  std::string line = "[" + bar + "] " + FormatCount(static_cast<int64_t>(done)) + " of " +
+                     (estimated ? "~" : "") + FormatCount(total) + " rows";
   if (stats.fresh_tokens == 0) return line + ", starting the model";
   const double rate = static_cast<double>(stats.fresh_tokens) / std::max(stats.seconds, 1e-3);
   line += ", " + FormatCount(std::llround(rate)) + " tokens/s";
-  if (done > 0) line += ", " + FormatDuration(stats.seconds * (1 - share) / share) + " left";
+  if (done > 0)
+    line += ", " + FormatDuration(std::ceil(stats.seconds * (1 - share) / share)) + " left";
   return line;
 }
 
@@ -61,6 +55,12 @@ void ProgressBar::Expect(const void* site, int64_t rows, int64_t seen) {
 void ProgressBar::AddDone(int64_t rows) {
   const std::lock_guard lock(mutex_);
   done_ += rows;
+  part_ = {};
+}
+
+void ProgressBar::BeginPart(int64_t rows, double tokens, const Tally& tally) {
+  const std::lock_guard lock(mutex_);
+  part_ = {rows, tokens, tally.Snapshot().fresh_tokens};
 }
 
 void ProgressBar::Draw(const Tally& tally) {
@@ -75,7 +75,10 @@ void ProgressBar::Draw(const Tally& tally) {
     total += std::max(site.expected, site.seen);
     estimated = estimated || site.expected > site.seen;
   }
-  ReplaceLine(ProgressLine(done_, total, estimated, tally.Snapshot()));
+  const Stats stats = tally.Snapshot();
+  const double share = static_cast<double>(stats.fresh_tokens - part_.fresh_before) / part_.tokens;
+  const double done = double(done_) + double(part_.rows) * std::min(share, 0.95);
+  ReplaceLine(ProgressLine(done, total, estimated, stats));
   drawn_ = true;
 }
 

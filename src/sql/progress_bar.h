@@ -22,6 +22,8 @@ class ProgressBar {
   // The planner expects `rows` to reach the call `site`, of which `seen` more have now done so.
   void Expect(const void* site, int64_t rows, int64_t seen);
   void AddDone(int64_t rows);
+  // Until the next AddDone, these rows count as done in step with about this many tokens.
+  void BeginPart(int64_t rows, double tokens, const Tally& tally);
 
   // Redraws, if it is time to.
   void Draw(const Tally& tally);
@@ -36,6 +38,11 @@ class ProgressBar {
   std::mutex mutex_;
   std::map<const void*, Site> sites_;
   int64_t done_ = 0;
+  struct {
+    int64_t rows = 0;
+    double tokens = 1;
+    int64_t fresh_before = 0;
+  } part_;
   bool drawn_ = false;
   std::chrono::steady_clock::time_point last_drawn_ = std::chrono::steady_clock::now();
 };

@@ -1,9 +1,9 @@
 #include "sql/query_run.h"
 
-#include <chrono>
 #include <utility>
 
 #include "base/error.h"
+#include "base/stopwatch.h"
 #include "sql/host.h"
 
 namespace spanwise {
@@ -13,61 +13,111 @@ const Host* FindHost() { return SpanwiseHost != nullptr ? SpanwiseHost() : nullp
 
 }  // namespace
 
-QueryRun::QueryRun(std::shared_ptr<EnginePool> pool, Settings settings, Poll check,
-                   bool show_progress)
-    : pool_(std::move(pool)),
-      settings_(std::move(settings)),
-      check_(std::move(check)),
-      progress_(show_progress) {}
+QueryRun::QueryRun(Setup setup)
+    : setup_(std::move(setup)),
+      tally_(std::make_shared<Tally>(settings().query.token_budget)),
+      progress_(setup_.show_progress) {}
 
-void QueryRun::Check() const {
-  if (const Host* host = FindHost()) host->CheckSignals();
-  check_();
+void QueryRun::CheckQuietly() {
+  // Asking Python takes its lock, which another of its threads may hold for milliseconds.
+  thread_local Stopwatch since_signals;
+  try {
+    setup_.check();
+    if (const Host* host = FindHost(); host && since_signals.Seconds() > 0.05) {
+      host->CheckSignals();
+      since_signals = {};
+    }
+  } catch (...) {
+    failed_ = true;
+    throw;
+  }
 }
 
-void QueryRun::CheckAndDraw() {
-  Check();
+void QueryRun::Check() {
+  CheckQuietly();
   progress_.Draw(*tally_);
 }
 
-Engine& QueryRun::Prepare(const std::string& name, bool with_weights) {
+QueryRun::Model& QueryRun::Prepare(const std::string& name, bool with_judge) {
   // A download draws its own bar.
-  const Poll poll = [this] { Check(); };
+  const Poll poll = [this] { CheckQuietly(); };
   const Host* host = FindHost();
   const auto lock = LockPolling(preparing_, poll);
-  Model& model = models_[name.empty() ? settings_.model : name];
-  if (model.engine && (model.loaded || !with_weights)) return *model.engine;
+  const std::string& wanted = name.empty() ? settings().model : name;
+  Model& model = models_[wanted];
+  if (model.engine && (model.judge || !with_judge)) return model;
 
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   if (!model.engine) {
-    model.settings = settings_;
-    if (!name.empty()) model.settings.Set("model", name);
-    const std::string& wanted = model.settings.model;
+    Settings changed = settings();
+    changed.model = wanted;
     model.folder = host ? host->FindModel(wanted, poll) : std::filesystem::absolute(wanted);
-    model.engine = pool_->Open(model.settings, model.folder, poll);
+    model.engine = setup_.pool->Open(changed, model.folder, poll);
   }
-  if (with_weights) {
-    if (host) host->FetchWeights(model.settings.model, model.folder, poll);
-    pool_->MakeRoomFor(*model.engine, poll);
-    model.engine->Load([this] { CheckAndDraw(); });
-    model.loaded = true;
+  if (with_judge) {
+    if (!store_) store_ = setup_.open_store(settings().query);
+    if (host) host->FetchWeights(wanted, model.folder, poll);
+    setup_.pool->MakeRoomFor(*model.engine, poll);
   }
-  tally_->AddLoad(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  return *model.engine;
+  tally_->AddLoad(watch.Seconds());
+  if (with_judge) {
+    model.judge = std::make_unique<Judge>(
+        *model.engine,
+        Judge::Setup{tally_, store_.get(), settings().query.rewrites, [this] { Check(); }});
+  }
+  return model;
 }
 
-const Engine& QueryRun::Open(const std::string& model) { return Prepare(model, false); }
+Engine& QueryRun::Open(const std::string& model) { return *Prepare(model, false).engine; }
 
-std::vector<double> QueryRun::Score(const std::string& model, std::span<const Question> questions) {
-  std::vector<double> scores(questions.size());
-  if (questions.empty()) return scores;
-  ScoreQuestions(
-      Prepare(model, true), questions, tally_, [this] { CheckAndDraw(); },
-      [&](size_t index, double score) {
-        scores[index] = score;
-        progress_.AddDone(1);
-      });
-  return scores;
+OnError QueryRun::OnErrorOf(const Options& options) const {
+  if (options.on_error.empty()) return settings().query.on_error;
+  Settings own;
+  own.Set("on_error", options.on_error);
+  return own.query.on_error;
+}
+
+std::string QueryRun::Show(const Question& question, const Options& options) {
+  const Engine& engine = Open(options.model);
+  if (OnErrorOf(options) != OnError::kTruncate) return LayOut(engine, question).text;
+  return LayOut(engine, Truncate(engine, question, [this] { CheckQuietly(); })).text;
+}
+
+void QueryRun::NoteFailure(const RowFailure& failure, OnError on_error) {
+  tally_->AddFailedRow();
+  if (failures_.size() < kListedFailures) failures_.push_back(failure);
+  if (on_error == OnError::kNull) return;
+  const Stats stats = tally_->Snapshot();
+  const int64_t saved = store_ ? stats.model_calls + stats.stored_answers : 0;
+  throw Error("The model cannot read the row that begins ", Excerpt(failure.document), ": ",
+              failure.cause, ". ",
+              saved > 0 ? "The answers so far (" + FormatCount(saved) + ") are saved. " : "",
+              "To go on, SET spanwise_on_error = 'null'",
+              on_error == OnError::kFail && failure.can_be_cut ? " or 'truncate'." : ".");
+}
+
+std::vector<std::optional<double>> QueryRun::Score(std::span<const Question> questions,
+                                                   const Options& options) {
+  if (questions.empty()) return {};
+  const auto lock = LockPolling(asking_, [this] { CheckQuietly(); });
+  const OnError on_error = OnErrorOf(options);
+  Judge::Batch batch = {questions, on_error == OnError::kTruncate,
+                        [&](const RowFailure& failure) { NoteFailure(failure, on_error); }};
+  batch.visit = options.visit;
+  if (!options.visit) batch.answered = [&](size_t count) { progress_.AddDone(int64_t(count)); };
+  try {
+    auto scores = Prepare(options.model, true).judge->Score(batch);
+    if (store_ && !options.visit) store_->Flush();
+    return scores;
+  } catch (...) {
+    failed_ = true;
+    throw;
+  }
+}
+
+void QueryRun::Save() {
+  const auto lock = LockPolling(asking_, [this] { CheckQuietly(); });
+  if (store_) store_->Flush();
 }
 
 Stats QueryRun::Finish() {

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,41 +19,78 @@
 
 namespace spanwise {
 
-// What the AI calls of one running query share: its settings, engines, figures and progress.
-// Knows nothing of DuckDB. Safe to share between threads. Any call may throw Host::Interrupted.
+// What the AI calls of one running query share: its settings, engines, answers, figures and
+// progress. Knows nothing of DuckDB. Safe to share between threads. Any call may throw
+// Host::Interrupted.
 class QueryRun {
  public:
-  // `check` throws once the query should stop.
-  QueryRun(std::shared_ptr<EnginePool> pool, Settings settings, Poll check, bool show_progress);
+  static constexpr size_t kListedFailures = 2000;
 
-  // The engine of `model`, or of the setting if that is empty. Neither fetches nor loads weights.
-  const Engine& Open(const std::string& model);
+  struct Setup {
+    std::shared_ptr<EnginePool> pool;
+    Settings settings;
+    // Throws once the query should stop.
+    Poll check;
+    // May give null.
+    std::function<std::shared_ptr<AnswerStore>(const QuerySettings&)> open_store;
+    bool show_progress = false;
+  };
+  // Of one call. An empty text stands for the setting.
+  struct Options {
+    const std::string& model;
+    const std::string& on_error;
+    // With none, the questions count as rows of progress and their answers are saved at once.
+    Visit* visit = nullptr;
+  };
 
-  // The score of each question.
-  std::vector<double> Score(const std::string& model, std::span<const Question> questions);
+  explicit QueryRun(Setup setup);
 
+  const Settings& settings() const { return setup_.settings; }
+  const Tally& tally() const { return *tally_; }
   ProgressBar& progress() { return progress_; }
 
-  // Stops the clock.
+  // The engine of `model`, or of the setting if that is empty. Neither fetches nor loads weights.
+  Engine& Open(const std::string& model);
+
+  // The text that the model would be shown.
+  std::string Show(const Question& question, const Options& options);
+
+  // The score of each question. None for one that failed, where `on_error` allows that.
+  std::vector<std::optional<double>> Score(std::span<const Question> questions,
+                                           const Options& options);
+
+  // Writes the answers that are not on disk yet.
+  void Save();
+
+  // Throws if the query should stop, and draws the progress bar.
+  void Check();
+
+  // Whether the query was stopped, or a call ended it with an error.
+  bool failed() const { return failed_; }
+  // These two are for when the query has ended. Finish stops the clock.
+  const std::vector<RowFailure>& failures() const { return failures_; }
   Stats Finish();
 
  private:
   struct Model {
-    Settings settings;
     std::filesystem::path folder;
     std::shared_ptr<Engine> engine;
-    bool loaded = false;
+    std::unique_ptr<Judge> judge;
   };
 
-  Engine& Prepare(const std::string& name, bool with_weights);
-  void Check() const;
-  void CheckAndDraw();
+  Model& Prepare(const std::string& name, bool with_judge);
+  void CheckQuietly();
+  OnError OnErrorOf(const Options& options) const;
+  void NoteFailure(const RowFailure& failure, OnError on_error);
 
-  const std::shared_ptr<EnginePool> pool_;
-  const Settings settings_;
-  const Poll check_;
-  const std::shared_ptr<Tally> tally_ = std::make_shared<Tally>();
+  const Setup setup_;
+  const std::shared_ptr<Tally> tally_;
   ProgressBar progress_;
+  std::atomic<bool> failed_ = false;
+  // One batch is asked at a time, so that equal calls on two threads run once.
+  std::timed_mutex asking_;
+  std::shared_ptr<AnswerStore> store_;
+  std::vector<RowFailure> failures_;
   std::timed_mutex preparing_;
   std::map<std::string, Model> models_;
 };

@@ -21,11 +21,11 @@ def cli(*args, stdin=b"", **options):
     return done
 
 
-def output(*args, **options):
+def output(*args, closing_line=True, **options):
     """The standard output of a command that succeeds, with its one closing line."""
     done = cli(*args, **options)
     assert done.returncode == 0, done.stderr
-    assert len(done.stderr.splitlines()) == 1, done.stderr
+    assert len(done.stderr.splitlines()) == closing_line, done.stderr
     return done.stdout
 
 
@@ -38,8 +38,8 @@ def failure(*args, **options):
     return done.stderr
 
 
-def stats(con):
-    figures = con.sql("FROM spanwise_stats()")
+def stats(con, total=False):
+    figures = con.sql(f"FROM spanwise_stats(total => {total})")
     return dict(zip(figures.columns, figures.fetchall()[0], strict=True))
 
 

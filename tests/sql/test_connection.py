@@ -34,11 +34,11 @@ def test_cursors_share_the_settings_and_the_engine(con):
             return (
                 one(cursor, ASK),
                 stats(cursor)["model_calls"],
-                stats(cursor)["fresh_tokens"] <= 1,
+                stats(cursor)["stored_answers"],
             )
 
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(ask, range(8))) == {(expected, 1, True)}
+        assert set(pool.map(ask, range(8))) == {(expected, 0, 1)}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-#include "sql/csv_rows.h"
+#include "sql/plan/csv_rows.h"
 
 #include <duckdb/common/multi_file/multi_file_states.hpp>
 #include <duckdb/planner/operator/logical_get.hpp>
@@ -34,15 +34,20 @@ duckdb::unique_ptr<duckdb::NodeStatistics> EstimateRows(duckdb::ClientContext& /
 
 }  // namespace
 
+bool ScansLocalFile(const duckdb::LogicalGet& scan) {
+  std::error_code failure;
+  return dynamic_cast<const duckdb::MultiFileBindData*>(scan.bind_data.get()) != nullptr &&
+         std::filesystem::is_regular_file(FilesOf(*scan.bind_data).GetFirstFile().path, failure);
+}
+
 void SampleCsvScans(duckdb::LogicalOperator& plan) {
   for (const auto& child : plan.children) SampleCsvScans(*child);
   if (plan.type != duckdb::LogicalOperatorType::LOGICAL_GET) return;
   auto& scan = plan.Cast<duckdb::LogicalGet>();
   if (scan.function.GetName() != "read_csv" && scan.function.GetName() != "read_csv_auto") return;
-  // A pipe can be read only once, and a compressed file has no lines.
+  // A compressed file has no lines.
   const std::filesystem::path path = FilesOf(*scan.bind_data).GetFirstFile().path;
-  if (std::error_code failure; std::filesystem::is_regular_file(path, failure) &&
-                               path.extension() != ".gz" && path.extension() != ".zst") {
+  if (ScansLocalFile(scan) && path.extension() != ".gz" && path.extension() != ".zst") {
     scan.function.cardinality = EstimateRows;
   }
 }

@@ -1,32 +1,23 @@
-#include "sql/plan_notes.h"
+#include "sql/plan/tuples.h"
 
 #include <algorithm>
-#include <duckdb/optimizer/optimizer_extension.hpp>
 #include <duckdb/planner/expression/bound_case_expression.hpp>
 #include <duckdb/planner/expression/bound_cast_expression.hpp>
 #include <duckdb/planner/expression/bound_columnref_expression.hpp>
 #include <duckdb/planner/expression/bound_constant_expression.hpp>
 #include <duckdb/planner/expression/bound_function_expression.hpp>
 #include <duckdb/planner/expression_iterator.hpp>
-#include <duckdb/planner/logical_operator_visitor.hpp>
 #include <duckdb/planner/operator/logical_aggregate.hpp>
 #include <duckdb/planner/operator/logical_cteref.hpp>
 #include <duckdb/planner/operator/logical_expression_get.hpp>
 #include <duckdb/planner/operator/logical_materialized_cte.hpp>
-#include <duckdb/planner/planner_extension.hpp>
 #include <map>
 #include <set>
 
-#include "sql/call.h"
-#include "sql/csv_rows.h"
+#include "sql/plan/expressions.h"
 
 namespace spanwise {
 namespace {
-
-using duckdb::Expression;
-using duckdb::ExpressionClass;
-using duckdb::LogicalOperator;
-using Operator = duckdb::LogicalOperatorType;
 
 // Follows a tuple back through columns and branches to every place that makes it.
 class TupleTracer {
@@ -124,71 +115,18 @@ class TupleTracer {
   std::set<TupleShape> shapes_;
 };
 
-// Calls `visit` with the operator, the expression and the AiCall of each AI call.
-template <class Visit>
-void ForEachAiCall(LogicalOperator& op, const Visit& visit) {
-  duckdb::LogicalOperatorVisitor::EnumerateExpressions(
-      op, [&](duckdb::unique_ptr<Expression>* root) {
-        duckdb::ExpressionIterator::EnumerateExpression(*root, [&](Expression& expression) {
-          if (expression.GetExpressionClass() != ExpressionClass::BOUND_FUNCTION) return;
-          auto& function = expression.Cast<duckdb::BoundFunctionExpression>();
-          if (function.Function().GetSerializeCallback() != AiCall::Write) return;
-          visit(op, function, function.BindInfoMutable()->Cast<AiCall>());
-        });
-      });
-  for (const auto& child : op.children) ForEachAiCall(*child, visit);
-}
-
-// Before the optimizer, which folds constants and so hides how a tuple was written. Returns whether
-// there is any call.
-bool NoteBoundCalls(LogicalOperator& plan) {
-  bool found = false;
-  std::optional<TupleTracer> tracer;
-  ForEachAiCall(
-      plan, [&](LogicalOperator&, duckdb::BoundFunctionExpression& function, AiCall& call) {
-        found = true;
-        function.FunctionMutable().SetVolatile();
-        const Expression& prompt = *function.GetChildren()[0];
-        if (prompt.GetReturnType().id() != duckdb::LogicalTypeId::TUPLE || !call.shape.empty())
-          return;
-        if (!tracer) tracer.emplace(&plan);
-        call.shape = tracer->Trace(prompt);
-      });
-  return found;
-}
-
-void NoteExpectedRows(duckdb::OptimizerExtensionInput& input,
-                      duckdb::unique_ptr<LogicalOperator>& plan) {
-  ForEachAiCall(*plan, [&](LogicalOperator& op, duckdb::BoundFunctionExpression&, AiCall& call) {
-    // A join on an equality asks about its matches, and any other about every pair.
-    double rows = 1;
-    for (const auto& child : op.children) {
-      const auto estimate = static_cast<double>(child->EstimateCardinality(input.context));
-      rows = op.type == Operator::LOGICAL_ANY_JOIN ? rows * estimate : std::max(rows, estimate);
-    }
-    call.expected_rows = static_cast<int64_t>(std::min(rows, 1e15));
-  });
-}
-
 }  // namespace
 
 TupleShape FindTupleShape(const Expression& tuple) { return TupleTracer(nullptr).Trace(tuple); }
 
-void RegisterPlanNotes(duckdb::DBConfig& config) {
-  duckdb::PlannerExtension planner;
-  planner.post_bind_function = [](duckdb::PlannerExtensionInput&, duckdb::BoundStatement& bound) {
-    if (bound.plan) NoteBoundCalls(*bound.plan);
-  };
-  duckdb::PlannerExtension::Register(config, planner);
-
-  duckdb::OptimizerExtension extension;
-  // Some subqueries join the plan only after binding.
-  extension.pre_optimize_function = [](duckdb::OptimizerExtensionInput&,
-                                       duckdb::unique_ptr<LogicalOperator>& plan) {
-    if (NoteBoundCalls(*plan)) SampleCsvScans(*plan);
-  };
-  extension.optimize_function = NoteExpectedRows;
-  duckdb::OptimizerExtension::Register(config, extension);
+void NoteTupleShapes(LogicalOperator& plan) {
+  std::optional<TupleTracer> tracer;
+  ForEachCall(plan, [&](LogicalOperator&, duckdb::BoundFunctionExpression& function, AiCall& call) {
+    const Expression& prompt = *function.GetChildren()[0];
+    if (prompt.GetReturnType().id() != duckdb::LogicalTypeId::TUPLE || !call.shape.empty()) return;
+    if (!tracer) tracer.emplace(&plan);
+    call.shape = tracer->Trace(prompt);
+  });
 }
 
 }  // namespace spanwise

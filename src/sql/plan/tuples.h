@@ -1,10 +1,7 @@
-// Notes in each AiCall what only the plan around it can tell, and makes the call volatile, so that
-// the optimizer neither moves it into a scan nor ahead of cheaper filters. It cannot be volatile
-// sooner: the binder would refuse it in a window's ORDER BY, and its alias in WHERE.
+// Finds which fields of a tuple are its question.
 #pragma once
 
-#include <duckdb/main/config.hpp>
-#include <duckdb/planner/expression.hpp>
+#include <duckdb/planner/logical_operator.hpp>
 
 #include "sql/prompts.h"
 
@@ -13,6 +10,8 @@ namespace spanwise {
 // The shape of the tuple that `tuple` makes. Empty if that cannot be seen from it alone.
 TupleShape FindTupleShape(const duckdb::Expression& tuple);
 
-void RegisterPlanNotes(duckdb::DBConfig& config);
+// Gives a shape to each call whose tuple is made elsewhere in the plan. It must come before the
+// optimizer, which folds constants and so hides how a tuple was written.
+void NoteTupleShapes(duckdb::LogicalOperator& plan);
 
 }  // namespace spanwise

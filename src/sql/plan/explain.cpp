@@ -1,0 +1,200 @@
+#include "sql/plan/explain.h"
+
+#include <algorithm>
+#include <cmath>
+#include <duckdb/common/enum_util.hpp>
+#include <iomanip>
+
+#include "base/error.h"
+#include "engine/cost_model.h"
+#include "span/wording.h"
+#include "sql/connection.h"
+#include "sql/run/window.h"
+
+namespace spanwise {
+namespace {
+
+std::string About(double count) { return "~" + FormatCount(std::llround(std::min(count, 1e18))); }
+
+// Of some token sequences: their mean length, and how much of that is left once all that they have
+// in common with one another is counted once.
+struct Lengths {
+  double whole = 0;
+  double own = 0;
+};
+
+Lengths Measure(std::vector<std::vector<Token>> sequences) {
+  std::ranges::sort(sequences);
+  sequences.erase(std::unique(sequences.begin(), sequences.end()), sequences.end());
+  const auto count = static_cast<double>(sequences.size());
+  Lengths mean;
+  for (size_t i = 0; i < sequences.size(); ++i) {
+    const auto& neighbour = sequences[i > 0 ? i - 1 : std::min<size_t>(1, sequences.size() - 1)];
+    const auto own = sequences[i].end() - std::ranges::mismatch(sequences[i], neighbour).in1;
+    mean.whole += static_cast<double>(sequences[i].size()) / count;
+    mean.own += static_cast<double>(count > 1 ? own : std::ssize(sequences[i])) / count;
+  }
+  return mean;
+}
+
+// Adds up what the calls of one operator need, stage by stage.
+class Estimator {
+ public:
+  explicit Estimator(Planner& planner)
+      : planner_(planner), run_(ConnectionState::Of(planner.context).Run(planner.context)) {}
+
+  // Returns the text that follows the expression's name.
+  std::string Add(const Expression& expression, double rows) {
+    double calls = 0;
+    double tokens = 0;
+    for (const auto* call : AsksIn(expression)) {
+      const double count = planner_.CallsFor(*call, rows);
+      calls += count;
+      tokens += AddCall(*call, count);
+    }
+    calls_ += calls;
+    return calls == 0 ? "" : Concatenate(": ", About(calls), " calls, ", About(tokens), " tokens");
+  }
+
+  void Summarize(LogicalAi& ai) {
+    const QuerySettings& settings = run_->settings().query;
+    const bool here = settings.explain_machine == ExplainMachine::kThis;
+    double tokens = 0;
+    double seconds = 0;
+    for (const auto& [engine, work] : work_) {
+      tokens += work.tokens;
+      const ModelConfig& config = engine->config();
+      seconds += (here ? MeasureCost(config, *NewBackend(engine->settings())) : H100Cost(config))
+                     .Seconds(work);
+    }
+    auto& lines = ai.description;
+    lines["Estimated calls"] = About(calls_) + (ai.limit ? " at most" : "");
+    lines["Estimated tokens"] = About(tokens) + (sampled_ ? "" : ", if a document has 1,000 bytes");
+    Engine& engine = run_->Open(ai.model);
+    if (here) {
+      const int pages = engine.Pages();
+      lines["KV budget"] = Concatenate(FormatCount(pages), " tokens, of which ",
+                                       FormatCount(GroupTokens(engine, pages)), " for documents");
+    }
+    lines["Chunk size"] = FormatCount(engine.settings().step_tokens) + " tokens a step";
+    lines["Speed of light"] =
+        here ? FormatDuration(seconds)
+             : Concatenate(FormatDuration(seconds), " and $", std::fixed, std::setprecision(4),
+                           seconds / 3600 * settings.dollars_per_hour, " on an H100");
+  }
+
+ private:
+  // The heads and tails of some prompts that the call could make.
+  std::pair<Lengths, Lengths> SamplePrompts(const Engine& engine, const CallParts& parts) {
+    std::vector<std::vector<std::string>> texts;
+    size_t count = 1;
+    for (size_t i = 0; i < parts.values.size(); ++i) {
+      auto& values = texts.emplace_back(planner_.samples.Texts(*parts.values[i]));
+      count = std::max(count, values.size());
+      if (!values.empty()) continue;
+      sampled_ = false;
+      for (const char* word : {"this ", "that "}) {
+        for (values.emplace_back(); double(values.back().size()) < parts.lengths[i];) {
+          values.back() += word;
+        }
+      }
+    }
+    std::vector<std::vector<Token>> heads;
+    std::vector<std::vector<Token>> tails;
+    for (size_t row = 0; row < std::max<size_t>(count, 2); ++row) {
+      Question question = {parts.form ? &*parts.form : nullptr};
+      for (const auto& values : texts) question.values.emplace_back(values[row % values.size()]);
+      if (parts.form) question.anchor = static_cast<int>(parts.anchor);
+      const Wording wording = Word(question);
+      heads.push_back(HeadOf(engine, wording.document, wording.plain).tokens);
+      tails.push_back(TailOf(engine, wording.tail).tokens);
+    }
+    return {Measure(heads), Measure(tails)};
+  }
+
+  double AddCall(const duckdb::BoundFunctionExpression& call, double calls) {
+    Engine& engine = run_->Open(CallOf(call)->model);
+    const CallParts parts = planner_.PartsOf(call);
+    const auto [head, tail] = SamplePrompts(engine, parts);
+    Work& work = work_[&engine];
+    const double before = work.tokens;
+    // `count` times, the last `tokens` of the first `end` of a prompt.
+    const auto add = [&](double count, double tokens, double end) {
+      work.tokens += count * tokens;
+      work.pairs += count * tokens * (end - (tokens - 1) / 2);
+    };
+    const double whole = head.whole + tail.whole;
+    if (!planner_.rewrites.Has(Rewrite::kSharePrefixes)) {
+      add(calls, whole, whole);
+      return work.tokens - before;
+    }
+    const double documents = std::min(calls, planner_.samples.MostValues(parts.document()));
+    const auto same = [&](const auto& read) {
+      return read.first == &engine && read.second->Equals(parts.document());
+    };
+    if (std::ranges::none_of(read_, same)) add(documents, head.own, head.whole);
+    read_.emplace_back(&engine, &parts.document());
+    add(documents, tail.whole - tail.own, whole - tail.own);
+    add(calls, tail.own, whole);
+    return work.tokens - before;
+  }
+
+  Planner& planner_;
+  const std::shared_ptr<QueryRun> run_;
+  std::map<Engine*, Work> work_;
+  std::vector<std::pair<const Engine*, const Expression*>> read_;
+  double calls_ = 0;
+  bool sampled_ = true;
+};
+
+// As the query spelled it.
+std::string NameOf(const Expression& expression) {
+  std::string text = expression.ToString();
+  for (const auto* call : AsksIn(expression)) {
+    const std::string name = call->Function().GetName().GetIdentifierName();
+    const std::string spelled = Concatenate("AI.", duckdb::StringUtil::Upper(name.substr(3)), "(",
+                                            call->GetChildren()[0]->ToString(), ")");
+    text = duckdb::StringUtil::Replace(text, call->ToString(), spelled);
+  }
+  return text;
+}
+
+}  // namespace
+
+void Describe(Planner& planner, LogicalAi& ai, bool estimates) {
+  std::optional<Estimator> estimator;
+  if (estimates) estimator.emplace(planner);
+  const auto line = [&](const Expression& expression, double rows) {
+    return NameOf(expression) + (estimator ? estimator->Add(expression, rows) : "");
+  };
+  auto& lines = ai.description;
+  for (size_t number = 1; Stage & stage : ai.stages) {
+    const std::string label = Concatenate("Stage ", number++);
+    if (stage.kind == Stage::Kind::kCompute) {
+      lines[label + ", compute"] = line(*stage.expression, stage.rows);
+      continue;
+    }
+    if (planner.rewrites.Has(Rewrite::kOrderPredicates)) {
+      std::ranges::stable_sort(stage.predicates, {}, [](const Predicate& predicate) {
+        return RankOf(predicate.tokens, predicate.selectivity);
+      });
+    }
+    const std::string join = duckdb::EnumUtil::ToString(stage.join_type);
+    std::string& text = lines[label + (stage.kind == Stage::Kind::kFilter
+                                           ? ", filter"
+                                           : ", " + duckdb::StringUtil::Lower(join) + " join")];
+    for (double rows = stage.pairs; const Predicate& predicate : stage.predicates) {
+      text += (text.empty() ? "" : "\n") + line(*predicate.expression, rows);
+      if (stage.driver_keys.empty() || predicate.tokens > 0) rows *= predicate.selectivity;
+    }
+  }
+  std::string kept;
+  for (const Expr& document : ai.documents)
+    kept += (kept.empty() ? "" : ", ") + document->ToString();
+  lines["Kept"] = kept.empty() ? "each document, for one batch" : kept + ", until its row is done";
+  lines["Rewound"] = ai.HasJoin() ? "each question and partner" : "each question";
+  if (ai.limit) lines["Wanted"] = FormatCount(static_cast<int64_t>(ai.limit->rows)) + " rows";
+  if (estimator) estimator->Summarize(ai);
+}
+
+}  // namespace spanwise

@@ -1,0 +1,137 @@
+// A call that no pass lifts, such as one in a lambda or a window, still works as a scalar.
+#include "sql/plan/passes.h"
+
+#include <duckdb/optimizer/optimizer.hpp>
+#include <duckdb/optimizer/optimizer_extension.hpp>
+#include <duckdb/planner/expression_iterator.hpp>
+#include <duckdb/planner/logical_operator_visitor.hpp>
+#include <duckdb/planner/planner_extension.hpp>
+
+#include "sql/connection.h"
+#include "sql/errors.h"
+#include "sql/plan/ai_plan.h"
+#include "sql/plan/csv_rows.h"
+#include "sql/plan/explain.h"
+#include "sql/plan/joins.h"
+#include "sql/plan/limits.h"
+#include "sql/plan/subqueries.h"
+#include "sql/plan/tuples.h"
+
+namespace spanwise {
+namespace {
+
+bool AsksAnywhere(LogicalOperator& plan) {
+  bool found = false;
+  ForEachCall(plan, [&](auto&, auto&, const AiCall& call) { found = found || call.asks; });
+  return found;
+}
+
+// Volatile, a call is neither moved into a scan nor run while the query is planned. It cannot be so
+// from the start: the binder would refuse it in a window's ORDER BY, and its alias in WHERE.
+void NoteBoundCalls(LogicalOperator& plan) {
+  ForEachCall(plan, [](auto&, duckdb::BoundFunctionExpression& function, auto&) {
+    function.FunctionMutable().SetVolatile();
+  });
+  NoteTupleShapes(plan);
+}
+
+void LiftScalar(Planner& planner, Expr& expression, Plan& input) {
+  if (!Asks(*expression)) return;
+  if (expression->GetExpressionClass() != ExpressionClass::BOUND_AGGREGATE) {
+    expression = LogicalAi::Over(planner, input).AddComputation(planner, std::move(expression));
+    return;
+  }
+  duckdb::ExpressionIterator::EnumerateChildren(
+      *expression, [&](Expr& child) { LiftScalar(planner, child, input); });
+}
+
+void Lift(Planner& planner, Plan& plan) {
+  if (IsAiRegion(*plan)) {
+    PlanRegion(planner, plan, [&](Plan& input) { Lift(planner, input); });
+    return;
+  }
+  for (Plan& child : plan->children) Lift(planner, child);
+  if (IsOtherAiJoin(*plan)) {
+    PlanOtherJoin(planner, plan);
+  } else if (plan->type == Operator::LOGICAL_FILTER && LogicalAi::CanFuse(planner, *plan)) {
+    LogicalAi::Over(planner, plan);
+  } else if (plan->type == Operator::LOGICAL_PROJECTION ||
+             plan->type == Operator::LOGICAL_AGGREGATE_AND_GROUP_BY) {
+    duckdb::LogicalOperatorVisitor::EnumerateExpressions(
+        *plan, [&](Expr* expression) { LiftScalar(planner, *expression, plan->children[0]); });
+  }
+  if (LogicalAi* ai = LogicalAi::Of(*plan)) ai->EstimateRows(planner);
+}
+
+void FinishOperators(Planner& planner, LogicalOperator& plan, bool explains) {
+  for (const Plan& child : plan.children) FinishOperators(planner, *child, explains);
+  if (LogicalAi* ai = LogicalAi::Of(plan)) {
+    ai->Finish(planner);
+    Describe(planner, *ai, explains);
+  }
+}
+
+// For the progress bar. A join on an equality asks about its matches, and any other about every
+// pair.
+void NoteExpectedRows(Planner& planner, LogicalOperator& plan) {
+  ForEachCall(plan, [&](LogicalOperator& op, auto&, AiCall& call) {
+    double rows = 1;
+    for (const Plan& child : op.children) {
+      const double more = planner.RowsOf(*child);
+      rows = op.type == Operator::LOGICAL_ANY_JOIN ? rows * more : std::max(rows, more);
+    }
+    call.expected_rows = static_cast<int64_t>(std::min(rows, 1e15));
+  });
+}
+
+void AfterBinding(duckdb::PlannerExtensionInput& input, duckdb::BoundStatement& bound) {
+  if (!bound.plan) return;
+  NoteBoundCalls(*bound.plan);
+  if (AsksAnywhere(*bound.plan) &&
+      CurrentSettings(input.context).query.rewrites.Has(Rewrite::kFirstMatch)) {
+    JoinExistsSubqueries(input.context, *bound.plan);
+  }
+}
+
+void BeforeOptimizing(duckdb::OptimizerExtensionInput& input, Plan& plan) {
+  // Some subqueries join the plan only after binding.
+  NoteBoundCalls(*plan);
+  if (!AsksAnywhere(*plan)) return;
+  SampleCsvScans(*plan);
+  // The optimizer may find that no row can reach the calls, and remove them.
+  if (plan->type != Operator::LOGICAL_EXPLAIN && plan->type != Operator::LOGICAL_PREPARE) {
+    ConnectionState::Of(input.context).MarkAiQuery();
+  }
+}
+
+void AfterOptimizing(duckdb::OptimizerExtensionInput& input, Plan& plan) {
+  if (!AsksAnywhere(*plan)) return;
+  const Rewrites rewrites = CurrentSettings(input.context).query.rewrites;
+  Planner planner = {input.context, input.optimizer.binder, rewrites, {input.context, *plan}};
+  Translating<duckdb::BinderException>([&] {
+    if (rewrites.Has(Rewrite::kLiftCalls)) {
+      if (rewrites.Has(Rewrite::kFirstMatch)) StopAtFirstMatch(*plan);
+      if (rewrites.Has(Rewrite::kJoinsFirst)) SinkOrdinaryTests(plan);
+      Lift(planner, plan);
+      if (rewrites.Has(Rewrite::kLimitWindows)) PushLimits(planner, plan);
+      FinishOperators(planner, *plan, plan->type == Operator::LOGICAL_EXPLAIN);
+    }
+    NoteExpectedRows(planner, *plan);
+  });
+  plan->ResolveOperatorTypes();
+}
+
+}  // namespace
+
+void RegisterPasses(duckdb::DBConfig& config) {
+  duckdb::PlannerExtension planner;
+  planner.post_bind_function = AfterBinding;
+  duckdb::PlannerExtension::Register(config, planner);
+
+  duckdb::OptimizerExtension optimizer;
+  optimizer.pre_optimize_function = BeforeOptimizing;
+  optimizer.optimize_function = AfterOptimizing;
+  duckdb::OptimizerExtension::Register(config, optimizer);
+}
+
+}  // namespace spanwise

@@ -1,0 +1,67 @@
+// DuckDB's expressions, evaluated so that they make as few calls as they can.
+#pragma once
+
+#include <duckdb/execution/expression_executor.hpp>
+#include <memory>
+#include <vector>
+
+#include "sql/plan/ai_plan.h"
+#include "sql/query_run.h"
+#include "sql/run/rows.h"
+
+namespace spanwise {
+
+// What the parts of one running operator share.
+struct Workplace {
+  duckdb::ClientContext& context;
+  std::shared_ptr<QueryRun> run;
+  Visit visit;
+
+  bool Has(Rewrite rewrite) const { return run->settings().query.rewrites.Has(rewrite); }
+};
+
+// Under AND and OR a call runs only for the rows that need it, as it does under CASE and COALESCE.
+class Evaluator {
+ public:
+  Evaluator(Workplace& place, const Expression& expression);
+  Evaluator(Workplace& place, const duckdb::vector<Expr>& expressions);
+
+  // A column for each expression.
+  Rows Evaluate(duckdb::DataChunk& rows);
+  // Where the one expression is true.
+  RowNumbers Select(duckdb::DataChunk& rows);
+
+ private:
+  void Add(Workplace& place, const Expression& expression);
+
+  duckdb::ClientContext& context_;
+  duckdb::vector<Expr> expressions_;
+  Types types_;
+  duckdb::ExpressionExecutor executor_;
+};
+
+// Predicates that must all be true. Those that make calls go by their cost and selectivity so far.
+class Conjunction {
+ public:
+  Conjunction(Workplace& place, const std::vector<Predicate>& predicates);
+
+  // The rows that pass, in order.
+  RowNumbers Select(duckdb::DataChunk& rows);
+
+ private:
+  struct Term {
+    const Predicate* predicate;
+    std::unique_ptr<Evaluator> evaluator;
+    double seen = 0;
+    double passed = 0;
+    // Equal rows cost one call between them.
+    double calls = 0;
+
+    double Rank() const;
+  };
+
+  Workplace& place_;
+  std::vector<Term> terms_;
+};
+
+}  // namespace spanwise

@@ -1,0 +1,64 @@
+#include "sql/run/partners.h"
+
+#include <duckdb/execution/expression_executor.hpp>
+#include <limits>
+
+namespace spanwise {
+namespace {
+
+std::vector<duckdb::hash_t> HashesOf(duckdb::DataChunk& keys) {
+  if (keys.ColumnCount() == 0) return std::vector<duckdb::hash_t>(keys.size());
+  duckdb::Vector hashes(duckdb::LogicalType::HASH);
+  keys.Hash(hashes);
+  hashes.Flatten();
+  const auto* first = duckdb::FlatVector::GetData<duckdb::hash_t>(hashes);
+  return {first, first + keys.size()};
+}
+
+}  // namespace
+
+std::vector<std::span<const duckdb::sel_t>> Partners::Candidates(duckdb::DataChunk& keys) const {
+  std::vector<std::span<const duckdb::sel_t>> candidates;
+  for (const duckdb::hash_t hash : HashesOf(keys)) {
+    const auto bucket = buckets.find(hash);
+    candidates.emplace_back();
+    if (bucket != buckets.end()) candidates.back() = bucket->second;
+  }
+  return candidates;
+}
+
+PhysicalPartners::PhysicalPartners(duckdb::PhysicalPlan& plan, duckdb::PhysicalOperator& input,
+                                   duckdb::vector<Expr> keys)
+    : PhysicalOperator(plan, duckdb::PhysicalOperatorType::EXTENSION, input.types,
+                       input.estimated_cardinality),
+      keys_(std::move(keys)) {
+  children.push_back(input);
+}
+
+duckdb::unique_ptr<duckdb::GlobalSinkState> PhysicalPartners::GetGlobalSinkState(
+    duckdb::ClientContext& context) const {
+  auto state = duckdb::make_uniq<Partners>();
+  state->rows = NewRows(context, types);
+  return state;
+}
+
+duckdb::SinkResultType PhysicalPartners::Sink(duckdb::ExecutionContext& context,
+                                              duckdb::DataChunk& chunk,
+                                              duckdb::OperatorSinkInput& input) const {
+  auto& state = input.global_state.Cast<Partners>();
+  if (state.rows->size() + chunk.size() > std::numeric_limits<int32_t>::max()) {
+    throw duckdb::InvalidInputException("An AI join takes at most 2,147,483,647 partners.");
+  }
+  Types key_types;
+  for (const Expr& key : keys_) key_types.push_back(key->GetReturnType());
+  const Rows keys = NewRows(context.client, key_types);
+  duckdb::ExpressionExecutor executor(context.client);
+  for (const Expr& key : keys_) executor.AddExpression(*key);
+  executor.Execute(chunk, *keys);
+  auto number = static_cast<duckdb::sel_t>(state.rows->size());
+  for (const duckdb::hash_t hash : HashesOf(*keys)) state.buckets[hash].push_back(number++);
+  AppendRows(*state.rows, chunk);
+  return duckdb::SinkResultType::NEED_MORE_INPUT;
+}
+
+}  // namespace spanwise

@@ -1,0 +1,58 @@
+#include "sql/run/window.h"
+
+#include <algorithm>
+
+#include "span/wording.h"
+
+namespace spanwise {
+
+// Enough that later questions, which go to the survivors only, still fill steps.
+int64_t GroupTokens(const Engine& engine, int pages) {
+  return std::min(int64_t{pages} * 3 / 4,
+                  int64_t{32} * std::max(engine.settings().step_tokens, 512));
+}
+
+Window::Window(Workplace& place, const Setup& setup, duckdb::DataChunk& rows,
+               const RowNumbers& numbers)
+    : question_tokens_(setup.question_tokens) {
+  for (const duckdb::sel_t number : numbers) entries_.push_back({number});
+  if (entries_.empty()) return;
+  Engine& engine = place.run->Open(setup.model);
+  budget_ = static_cast<double>(GroupTokens(engine, engine.Pages()));
+  if (setup.documents.empty()) return;
+
+  Evaluator documents(place, setup.documents);
+  for (auto next = entries_.begin(); const auto part : InChunks(numbers)) {
+    const Rows texts = documents.Evaluate(*PickRows(rows, part));
+    for (size_t row = 0; row < part.size(); ++row) {
+      place.run->Check();
+      Entry& entry = *next++;
+      for (size_t column = 0; column < texts->ColumnCount(); ++column) {
+        const duckdb::Value text = texts->GetValue(column, row);
+        if (text.IsNull()) continue;
+        std::vector<Token> tokens = HeadOf(engine, duckdb::StringValue::Get(text), false).tokens;
+        if (column > 0) entry.other_tokens += std::ssize(tokens);
+        if (column == 0) entry.first_document = std::move(tokens);
+      }
+    }
+  }
+  if (place.Has(Rewrite::kSortRows)) std::ranges::stable_sort(entries_, {}, &Entry::first_document);
+}
+
+Window::Group Window::Take(size_t most_rows) {
+  Group group;
+  for (; !empty() && group.numbers.size() < most_rows; ++next_) {
+    const Entry& entry = entries_[next_];
+    std::span<const Token> own = entry.first_document;
+    if (!group.numbers.empty()) {
+      own = {std::ranges::mismatch(own, entries_[next_ - 1].first_document).in1, own.end()};
+    }
+    const double tokens = double(std::ssize(own) + entry.other_tokens) + question_tokens_;
+    if (!group.numbers.empty() && group.tokens + tokens > budget_) break;
+    group.numbers.push_back(entry.number);
+    group.tokens += tokens;
+  }
+  return group;
+}
+
+}  // namespace spanwise

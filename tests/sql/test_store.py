@@ -1,0 +1,161 @@
+"""Nothing is lost: after an error or a kill, a query computes only what is missing."""
+
+import json
+import resource
+import shutil
+import signal
+import sqlite3
+import stat
+import subprocess
+import time
+from contextlib import closing
+
+import duckdb
+import pytest
+
+import spanwise
+from doors import OTHER_TINY, SPANWISE, TINY, failure, one, output, stats
+
+
+def scores(rows, first=0):
+    call = "AI.SCORE(PROMPT('Is {0} odd?', repeat(md5(range::VARCHAR), 8)))"
+    return f"SELECT md5(list({call})::VARCHAR) FROM range({first}, {rows})"
+
+
+def run(query, model=TINY, **settings):
+    """On a new engine. Returns the result, the calls made and the stored answers used."""
+    with spanwise.connect(model=model, **settings) as con:
+        return one(con, query), stats(con)["model_calls"], stats(con)["stored_answers"]
+
+
+def stop_early(query, **settings):
+    with spanwise.connect(model=TINY, token_budget=5000, **settings) as con:
+        with pytest.raises(duckdb.Error, match="token_budget"):
+            one(con, query)
+
+
+def on_disk():
+    info = json.loads(output("cache", "info", "--format", "json", closing_line=False))
+    return info["unfinished_answers"], info["kept_answers"]
+
+
+def start(query):
+    command = [*SPANWISE, "sql", query, "--model", TINY, "--format", "csv", "--set", "threads=1"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+
+
+def wait_for_answers(cache_dir, count):
+    for _ in range(6000):
+        time.sleep(0.005)
+        if (cache_dir / "answers.sqlite-wal").exists() and spanwise._core.summarize_store(
+            cache_dir
+        )["unfinished_answers"] >= count:
+            return
+    raise TimeoutError
+
+
+def test_a_killed_query_resumes_and_then_leaves_nothing(cache_dir):
+    query = scores(4000)
+    saved = 0
+    for more in (1, 300, 700):
+        with start(query) as child:
+            wait_for_answers(cache_dir, on_disk()[0] + saved + more)
+            child.kill()
+        saved += more
+    result, calls, stored = run(query)
+    assert calls + stored == 4000
+    assert saved <= stored < 4000
+    assert result == run(query, store_answers="none")[0]
+    assert on_disk() == (0, 0)
+
+
+def test_a_trial_takes_nothing_from_an_unfinished_job():
+    stop_early(scores(100))
+    saved = on_disk()[0]
+    assert 10 < saved < 100
+    assert run(scores(50))[2] < saved
+    assert run(scores(100))[1:] == (100 - saved, saved)
+
+
+def test_answers_stay_until_their_transaction_commits():
+    with spanwise.connect(model=TINY) as con:
+        con.execute(f"BEGIN; CREATE TABLE t AS {scores(9)}; ROLLBACK")
+        assert on_disk() == (9, 0)
+        con.execute(f"BEGIN; CREATE TABLE t AS {scores(9)}")
+        assert (stats(con)["model_calls"], stats(con)["stored_answers"]) == (0, 9)
+        con.execute("COMMIT")
+    assert on_disk() == (0, 0)
+
+
+def test_all_keeps_each_answer_once_and_needs_no_weights_loaded(cache_dir):
+    first = run(scores(20), store_answers="all")
+    assert run(scores(30), store_answers="all")[1:] == (10, 20)
+    assert run(scores(20)) == (first[0], 0, 20)
+    assert run(scores(20), store_answers="none") == first
+    assert on_disk() == (0, 30)
+    assert stat.S_IMODE(cache_dir.stat().st_mode) == 0o700
+    assert {stat.S_IMODE(file.stat().st_mode) for file in cache_dir.iterdir()} == {0o600}
+    output("cache", "clear", closing_line=False)
+    assert on_disk() == (0, 0)
+
+
+def test_none_writes_nothing(cache_dir):
+    run(scores(5), store_answers="none")
+    assert on_disk() == (0, 0)
+    assert not cache_dir.exists()
+
+
+def test_an_answer_belongs_to_the_models_content_and_arithmetic(tmp_path):
+    run(scores(5), store_answers="all")
+    copy = shutil.copytree(TINY, tmp_path / "copy")
+    assert run(scores(5), model=copy)[1] == 0
+    for change in ({"precision": "f32"}, {"device": "null"}, {"model": OTHER_TINY}):
+        assert run(scores(5), **change)[1] == 5
+    weights = bytearray((copy / "model.safetensors").read_bytes())
+    weights[-2] ^= 1
+    (copy / "model.safetensors").write_bytes(weights)
+    assert run(scores(5), model=copy)[1] == 5
+
+
+def test_a_stopped_job_goes_after_a_week_and_a_running_one_never(cache_dir):
+    stop_early(scores(100))
+    with spanwise.connect(model=TINY) as running:
+        running.execute(f"BEGIN; {scores(1007, 1000)}").fetchall()
+        with closing(sqlite3.connect(cache_dir / "answers.sqlite")) as store, store:
+            store.execute("UPDATE jobs SET written = written - 8 * 86400")
+        run(scores(1007, 1000))
+        assert on_disk() == (7, 0)
+        output("cache", "clear", closing_line=False)
+        assert on_disk() == (7, 0)
+
+
+def test_processes_share_a_new_store():
+    children = [start(scores(500)) for _ in range(3)]
+    results = {child.communicate()[0].split()[-1] for child in children}
+    assert [child.returncode for child in children] == [0, 0, 0]
+    assert results == {run(scores(500), store_answers="none")[0]}
+    assert on_disk() == (0, 0)
+
+
+def test_a_full_disk_is_named():
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    line = failure("sql", scores(5000), "--model", TINY, preexec_fn=limit)
+    assert "Cannot store answers in" in line and "store_answers" in line
+    assert on_disk()[0] > 0
+
+
+def test_a_store_that_cannot_be_used_is_named(cache_dir, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(duckdb.Error, match=r"Cannot store answers in .*file.*Not a directory"):
+        run(scores(1), cache_dir=tmp_path / "file/inside")
+    run(scores(1))
+    with closing(sqlite3.connect(cache_dir / "answers.sqlite")) as store:
+        store.execute("PRAGMA user_version = 2")
+    with pytest.raises(duckdb.Error, match="later version"):
+        run(scores(1))
+    (cache_dir / "answers.sqlite").write_text("not a database" * 100)
+    with pytest.raises(duckdb.Error, match=r"answers\.sqlite is damaged"):
+        run(scores(1))
