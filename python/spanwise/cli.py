@@ -5,18 +5,16 @@ import dataclasses
 import json
 import os
 import re
-import shutil
 import signal
 import sys
-import tempfile
-import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 import duckdb
 
 import spanwise
-from spanwise import _output, bench
+from spanwise import _core, _output, _script, bench
 from spanwise._core import Error, Query, Settings, all_settings
 from spanwise._settings import check_text, parse_settings
 from spanwise.bench import peer
@@ -24,23 +22,22 @@ from spanwise.bench.setup import Setup
 
 
 def main(argv: list[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
     try:
-        args = _parser().parse_args(argv)
-        if args.command == "bench":
-            _bench(args)
-            return 0
-        if args.stats:
-            _check_writable(args.stats)
-        summary, stats = (_sql if args.command == "sql" else _run)(args)
-        sys.stdout.flush()
-        if args.stats:
-            args.stats.write_text(json.dumps(stats, indent=2) + "\n")
-        print(_closing_line(summary, stats), file=sys.stderr)
-        return 0
+        return _attempt(lambda: args.action(args))
     except BrokenPipeError:
         # Python would try the pipe again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+
+
+def _attempt(action: Callable[[], None]) -> int:
+    """Reports a failure in one line. Returns the exit status."""
+    try:
+        action()
+        return 0
+    except BrokenPipeError:
+        raise
     except (KeyboardInterrupt, Error, duckdb.Error, OSError, RuntimeError, MemoryError) as error:
         # DuckDB words a Ctrl-C that it sees itself as a RuntimeError.
         interrupts = KeyboardInterrupt | duckdb.InterruptException
@@ -64,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
         f"\n  {name}={Settings().get(name)}\n      {meaning}" for name, meaning in all_settings()
     )
 
-    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+    def add_command(
+        name: str, action: Callable[[argparse.Namespace], None], summary: str
+    ) -> argparse.ArgumentParser:
         command = commands.add_parser(
             name,
             help=summary,
@@ -72,15 +71,16 @@ def _parser() -> argparse.ArgumentParser:
             epilog=f"settings, with their defaults:{settings}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+        command.set_defaults(action=action)
         command.add_argument("--model", help="a Hugging Face name or a folder")
         command.add_argument(
             "--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting"
         )
         return command
 
-    sql = add_command("sql", "Run SQL statements and print the last result.")
-    source = sql.add_mutually_exclusive_group(required=True)
-    source.add_argument("query", nargs="?", metavar="QUERY")
+    sql = add_command("sql", _sql, "Run SQL statements and print the last result.")
+    source = sql.add_mutually_exclusive_group()
+    source.add_argument("query", nargs="?", metavar="QUERY", help="with none, a shell")
     source.add_argument("-f", "--file", help="read the statements from FILE; - is standard input")
     sql.add_argument("--db", default=":memory:", metavar="FILE", help="a DuckDB database")
     target = sql.add_mutually_exclusive_group()
@@ -89,21 +89,25 @@ def _parser() -> argparse.ArgumentParser:
         "-o", "--output", type=Path, metavar="FILE", help=", ".join(_output.BY_EXTENSION)
     )
 
-    run = add_command("run", "Run a span query and print its text.")
+    run = add_command("run", _run, "Run a span query and print its text.")
     run.add_argument("file", metavar="FILE", help="JSON or an s-expression; - is standard input")
     run.add_argument("--format", choices=["text", "json"], default="text")
     for command in (sql, run):
         command.add_argument("--stats", type=Path, metavar="FILE", help="write the figures as JSON")
 
-    measure = add_command("bench", "Run the benchmarks, beside llama.cpp and the speed of light.")
+    measure = add_command(
+        "bench", _bench, "Run the benchmarks, beside llama.cpp and the speed of light."
+    )
     measure.add_argument("name", nargs="?", choices=bench.BENCHMARKS, help="all by default")
     measure.add_argument("--data", type=Path, metavar="FOLDER", help="the public data sets")
     measure.add_argument("--scale", type=float, default=1, help="multiplies the rounds and rows")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    measure.add_argument(
-        "--peer", type=Path, default=cache / "spanwise/peer", help="where llama.cpp is kept"
-    )
+    measure.add_argument("--peer", type=Path, metavar="FOLDER", help="where llama.cpp is kept")
+    measure.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
     measure.add_argument("--build-peer", action="store_true", help="download and build it first")
+
+    cache = add_command("cache", _cache, "Show or drop the answers that are kept on disk.")
+    cache.add_argument("task", choices=["info", "clear"])
+    cache.add_argument("--format", choices=["text", "json"], default="text")
     return parser
 
 
@@ -125,54 +129,52 @@ def _read(file: str) -> str:
     return data.decode("utf-8-sig", "surrogateescape")
 
 
-def _check_writable(path: Path) -> None:
+def _cache_folder(args: argparse.Namespace) -> Path:
+    return parse_settings(_settings(args)).cache_folder()
+
+
+def _check_writable(path: Path | None) -> None:
     """Spares a long query from failing at its very end."""
+    if path is None:
+        return
     writable = os.access(path if path.exists() else path.parent, os.W_OK)
     if path.is_dir() or not path.parent.is_dir() or not writable:
         raise Error(f"Cannot write {path}: it must be a file in a folder that you can write to.")
 
 
-def _sql(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
-    script = check_text(_read(args.file) if args.query is None else args.query, "The SQL")
-    write = _output.BY_FORMAT[args.format or "table"]
-    if args.output:
-        if args.output.suffix.lower() not in _output.BY_EXTENSION:
-            raise Error(f"-o takes a name that ends in {', '.join(_output.BY_EXTENSION)}.")
-        _check_writable(args.output)
-        write = _output.BY_EXTENSION[args.output.suffix.lower()]
+def _finish(args: argparse.Namespace, summary: str, stats: dict[str, float]) -> None:
+    sys.stdout.flush()
+    if args.stats:
+        args.stats.write_text(json.dumps(stats, indent=2) + "\n")
+    print(_closing_line(summary, stats), file=sys.stderr)
 
-    # The result is held back until every statement has run, so that a failure leaves no part of it.
-    with (
-        tempfile.TemporaryDirectory(dir=args.output and args.output.parent) as scratch,
-        spanwise.connect(check_text(args.db, "The database's name"), **_settings(args)) as con,
-    ):
-        held, rows = Path(scratch, "result"), None
+
+def _sql(args: argparse.Namespace) -> None:
+    if args.output and args.output.suffix.lower() not in _output.BY_EXTENSION:
+        raise Error(f"-o takes a name that ends in {', '.join(_output.BY_EXTENSION)}.")
+    _check_writable(args.output)
+    _check_writable(args.stats)
+    with spanwise.connect(check_text(args.db, "The database's name"), **_settings(args)) as con:
         con.execute("SET python_enable_replacements = false")
-        start = time.monotonic()
-        statements = con.extract_statements(script)
-        if not statements:
-            raise Error("There is no SQL statement to run.")
-        for statement in statements:
-            if statement.type == duckdb.StatementType.SELECT:
-                # A relation over the SELECT itself would bind it again, and find a pipe drained.
-                rows = write(con.sql("CALL query(?)", params=[statement.query]), held)
-            elif (result := con.sql(statement)).columns not in (["Count"], ["Success"]):
-                rows = write(result, held)
-        figures = con.sql("FROM spanwise_stats(total => true)")
-        stats = dict(zip(figures.columns, figures.fetchall()[0], strict=True))
-        stats["seconds"] = time.monotonic() - start - stats["load_seconds"]
 
-        if args.output and rows is None:
-            raise Error(f"The statements ran, but gave no result to write to {args.output}.")
-        if args.output:
-            held.replace(args.output.resolve())
-        elif rows is not None:
-            with held.open("rb") as file:
-                shutil.copyfileobj(file, sys.stdout.buffer)
-    return _count(rows or 0, "row"), stats
+        def execute(script: str) -> None:
+            rows, stats = _script.run(con, check_text(script, "The SQL"), args.format, args.output)
+            _finish(args, _count(rows, "row"), stats)
+
+        if args.query is not None:
+            execute(args.query)
+        elif args.file or not sys.stdin.isatty():
+            execute(_read(args.file or "-"))
+        else:
+            from spanwise import _shell
+
+            _shell.run(
+                lambda text: _attempt(lambda: execute(text)), _cache_folder(args) / "history"
+            )
 
 
-def _run(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
+def _run(args: argparse.Namespace) -> None:
+    _check_writable(args.stats)
     query = check_text(_read(args.file), "The query")
     Query.parse(query)  # A malformed query needs no model.
 
@@ -194,19 +196,35 @@ def _run(args: argparse.Namespace) -> tuple[str, dict[str, float]]:
     if args.format == "json":
         text = json.dumps(dataclasses.asdict(result), indent=2, ensure_ascii=False)
     sys.stdout.buffer.write(text.encode() + b"\n")
-    return _count(len(result.generations), "generation"), result.stats
+    _finish(args, _count(len(result.generations), "generation"), result.stats)
 
 
 def _bench(args: argparse.Namespace) -> None:
-    settings = _settings(args)
+    settings = {"store_answers": "none"} | _settings(args)
+    args.peer = args.peer or _cache_folder(args) / "peer"
     if not 0 < args.scale <= 1000:
         raise Error("--scale must be above 0 and at most 1,000.")
     if args.build_peer and not peer.is_built(args.peer):
         print(f"Building llama.cpp in {args.peer}. It takes about ten minutes.", file=sys.stderr)
         peer.build(args.peer)
-    if not (built := peer.is_built(args.peer)):
+    built = not args.no_peer and peer.is_built(args.peer)
+    if not built and not args.no_peer:
         print("llama.cpp is not there to compare with. --build-peer gets it.", file=sys.stderr)
     bench.run(args.name, Setup(settings, args.data, args.peer if built else None, args.scale))
+
+
+def _cache(args: argparse.Namespace) -> None:
+    folder = _cache_folder(args)
+    if args.task == "clear":
+        _core.clear_store(folder)
+    found = _core.summarize_store(folder)
+    if args.format == "json":
+        print(json.dumps({"folder": str(folder), **found}))
+        return
+    print(f"{folder}: {found['bytes'] / 1e6:,.1f} MB")
+    print(f"{_count(found['kept_answers'], 'answer')} kept for good")
+    jobs = _count(found["unfinished_jobs"], "unfinished job")
+    print(f"{_count(found['unfinished_answers'], 'answer')} of {jobs}")
 
 
 def _count(number: float, noun: str) -> str:
@@ -218,8 +236,13 @@ def _closing_line(summary: str, stats: dict[str, float]) -> str:
     parts.append(
         f"{stats['fresh_tokens']:,} of {stats['requested_tokens']:,} prompt tokens computed"
     )
-    if stats["generated_tokens"]:
-        parts.append(f"{stats['generated_tokens']:,} generated")
+    for name, noun in (
+        ("generated_tokens", "generated token"),
+        ("stored_answers", "stored answer"),
+        ("failed_rows", "failed row"),
+    ):
+        if stats[name]:
+            parts.append(_count(stats[name], noun))
     parts.append(f"{stats['seconds']:.1f} s")
     loading = f" (and {stats['load_seconds']:.1f} s to load)" if stats["load_seconds"] else ""
     return ", ".join(parts) + loading

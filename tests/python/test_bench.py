@@ -44,7 +44,9 @@ def test_held_out_rows_are_other_rows():
     assert not set(tuned) & set(held_out)
 
 
-@pytest.mark.parametrize(("name", "rows"), [("decode", 2), ("start", 2), ("filter", 1)])
+@pytest.mark.parametrize(
+    ("name", "rows"), [("decode", 2), ("start", 3), ("limit", 1), ("filter", 1)]
+)
 def test_a_table_without_the_peer(name, rows, tmp_path):
     (tmp_path / "imdb").mkdir()
     (tmp_path / "imdb/reviews.csv").write_text("id,review\n1,A fine film.\n2,Dull.\n")

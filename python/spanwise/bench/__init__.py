@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from spanwise._core import Error
-from spanwise.bench import quality, speed
+from spanwise.bench import commands, quality, speed, suite
 from spanwise.bench.setup import Setup
 
 _SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -22,10 +22,14 @@ class Benchmark:
 BENCHMARKS = {
     "prefill": Benchmark(speed.prefill, (_SMALL, _LARGE)),
     "decode": Benchmark(speed.decode, (_SMALL, _LARGE)),
-    "start": Benchmark(speed.start, (_DEFAULT,)),
+    "start": Benchmark(commands.start, (_DEFAULT,)),
+    "overhead": Benchmark(commands.overhead, (_SMALL,)),
     "filter": Benchmark(speed.sql_filter, (_SMALL, _LARGE), needs_data=True),
+    "suite": Benchmark(suite.run, (_SMALL,), needs_data=True),
+    "limit": Benchmark(speed.limit, (_DEFAULT,), needs_data=True),
     "fidelity": Benchmark(quality.fidelity, (_SMALL,), needs_data=True),
     "accuracy": Benchmark(quality.accuracy, (_DEFAULT,), needs_data=True),
+    "matching": Benchmark(quality.matching, (_DEFAULT,), needs_data=True),
 }
 
 

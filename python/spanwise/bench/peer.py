@@ -84,9 +84,12 @@ class Peer:
         output = self._program("llama-bench", "q8_0", *tests, "--no-warmup", "-r", 1, "-o", "jsonl")
         return float(json.loads(re.findall(r"(?m)^\{.*", output)[-1])["avg_ts"])
 
-    def _program(self, name: str, weights: str, *options: object) -> str:
+    def command(self, name: str, weights: str, *options: object) -> list[str]:
         common = ["-m", self._converted(weights), "-t", self._threads, "-fa", "on"]
-        return _run(self._folder / "build/bin" / name, *common, *options)
+        return list(map(str, [self._folder / "build/bin" / name, *common, *options]))
+
+    def _program(self, name: str, weights: str, *options: object) -> str:
+        return _run(*self.command(name, weights, *options))
 
     def _converted(self, weights: str) -> Path:
         key = hashlib.sha256(bytes(self._model)).hexdigest()[:16]

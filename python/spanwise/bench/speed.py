@@ -1,18 +1,11 @@
-"""Speed and memory. Rivals take turns, and each is given its best round."""
+"""Speed. Rivals take turns, and each is given its best round."""
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import spanwise
 from spanwise import _core
-from spanwise._core import Error
 from spanwise.bench.setup import Setup
 from spanwise.bench.tasks import TASKS
 
@@ -57,7 +50,7 @@ def decode(setup: Setup) -> Iterator[Row]:
 
 
 def sql_filter(setup: Setup) -> Iterator[Row]:
-    """A filter over a CSV file, beside a bare prefill of as many prompts of the same mean length."""
+    """A filter over a CSV file, beside a bare prefill of as many prompts of its mean length."""
     rows = setup.scaled(16)
     query = """SELECT id FROM (FROM read_csv($1) LIMIT $2) WHERE AI.IF(PROMPT($3, review))"""
     values = [str(setup.data_path("imdb/reviews.csv")), rows, TASKS[0].template]
@@ -83,40 +76,12 @@ def sql_filter(setup: Setup) -> Iterator[Row]:
     }
 
 
-def _command(setup: Setup, *arguments: str, stdin: str = "") -> tuple[float, int, int]:
-    """Runs the command line. Returns its seconds, its peak bytes and the tokens that it computed."""
-    with tempfile.TemporaryDirectory() as scratch, open(Path(scratch, "log"), "w+") as log:
-        stats = Path(scratch, "stats")
-        command = [sys.executable, "-m", "spanwise", *arguments, "--stats", str(stats)]
-        command += [f"--set={name}={value}" for name, value in setup.settings.items()]
-        began = time.perf_counter()
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log) as child:
-            assert child.stdin
-            child.stdin.write(stdin.encode())
-            child.stdin.close()
-            _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
-        if status != 0:
-            raise Error(Path(log.name).read_text().removeprefix("Error: "))
-        return seconds, usage.ru_maxrss * 1024, json.loads(stats.read_bytes())["fresh_tokens"]
-
-
-def start(setup: Setup) -> Iterator[Row]:
-    """Whole commands, from the start of the process to its end, with the model downloaded."""
-    setup.model_folder()
-    rows = f"SELECT AI.IF(range || repeat(' word', 200)) FROM range({setup.scaled(10)})"
-    runs = {
-        "One token": _command(setup, "run", "-", stdin='(g (user "Hello") :max_tokens 1)'),
-        "A filter": _command(setup, "sql", rows),
-    }
-    _, weight_bytes, page_bytes = setup.engine().describe()
-    for name, (seconds, peak, tokens) in runs.items():
-        yield {
-            "Model": setup.label,
-            "Command": name,
-            "Seconds": f"{seconds:.1f}",
-            "Peak MB": f"{peak / 1e6:,.0f}",
-            "Weights": f"{weight_bytes / 1e6:,.0f}",
-            "KV": f"{tokens * page_bytes / 1e6:,.0f}",
-            "The rest": f"{(peak - weight_bytes - tokens * page_bytes) / 1e6:,.0f}",
-        }
+def limit(setup: Setup) -> Iterator[Row]:
+    """Half of the rows pass."""
+    query = """SELECT id FROM read_csv($1) WHERE AI.IF(PROMPT($2, review)) LIMIT 5"""
+    with spanwise.connect(**setup.settings) as con:
+        rows = con.execute(
+            query, [str(setup.data_path("imdb/reviews.csv")), TASKS[0].template]
+        ).fetchall()
+        [(calls,)] = con.execute("SELECT model_calls FROM spanwise_stats()").fetchall()
+    yield {"Model": setup.label, "Rows": f"{len(rows)} of 3,000", "Calls": str(calls)}

@@ -1,0 +1,50 @@
+"""Runs SQL statements for the command line."""
+
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import duckdb
+
+from spanwise import _output
+from spanwise._core import Error
+
+
+def _totals(con: duckdb.DuckDBPyConnection) -> dict[str, float]:
+    figures = con.sql("FROM spanwise_stats(total => true)")
+    return dict(zip(figures.columns, figures.fetchall()[0], strict=True))
+
+
+def run(
+    con: duckdb.DuckDBPyConnection, script: str, style: str | None, file: Path | None
+) -> tuple[int, dict[str, float]]:
+    """Writes the last result to `file`, or prints it. Returns its rows and the script's figures."""
+    write = (
+        _output.BY_EXTENSION[file.suffix.lower()] if file else _output.BY_FORMAT[style or "table"]
+    )
+    statements = con.extract_statements(script)
+    if not statements:
+        raise Error("There is no SQL statement to run.")
+    # The result is held back until every statement has run, so that a failure leaves no part of it.
+    with tempfile.TemporaryDirectory(dir=file and file.parent) as scratch:
+        held, rows = Path(scratch, "result"), None
+        before, start = _totals(con), time.monotonic()
+        for statement in statements:
+            if statement.type == duckdb.StatementType.SELECT:
+                # A relation over the SELECT itself would bind it again, and find a pipe drained.
+                rows = write(con.sql("CALL query(?)", params=[statement.query]), held)
+            elif (result := con.sql(statement)).columns not in (["Count"], ["Success"]):
+                rows = write(result, held)
+        stats = {name: total - before[name] for name, total in _totals(con).items()}
+        stats["seconds"] = time.monotonic() - start - stats["load_seconds"]
+
+        if file and rows is None:
+            raise Error(f"The statements ran, but gave no result to write to {file}.")
+        if file:
+            held.replace(file.resolve())
+        elif rows is not None:
+            with held.open("rb") as result_file:
+                shutil.copyfileobj(result_file, sys.stdout.buffer)
+    return rows or 0, stats

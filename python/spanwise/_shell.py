@@ -1,0 +1,52 @@
+"""The interactive SQL shell."""
+
+import contextlib
+import os
+import readline
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import duckdb
+
+_HISTORY_LINES = 1000
+
+
+def is_complete(text: str) -> bool:
+    """Whether it ends in a semicolon that is outside any string or comment."""
+    marked = text + "\n0"
+    tokens = [at for at, _ in duckdb.tokenize(marked)]
+    data = marked.encode()
+    return len(tokens) > 1 and data[tokens[-1] :] == b"0" and data[tokens[-2]] == ord(";")
+
+
+def run(execute: Callable[[str], object], history: Path) -> None:
+    """Gives `execute` each statement, until Ctrl-D or .quit."""
+    readline.set_auto_history(False)
+    readline.set_history_length(_HISTORY_LINES)
+    with contextlib.suppress(OSError):
+        readline.read_history_file(history)
+    print("End a statement with ; and leave with Ctrl-D.", file=sys.stderr)
+    text = ""
+    while True:
+        try:
+            line = input("      ..> " if text else "spanwise> ")
+        except KeyboardInterrupt:
+            print()
+            text = ""
+            continue
+        except EOFError:
+            print()
+            return
+        if not text and line.strip() in (".quit", ".exit"):
+            return
+        text = f"{text}\n{line}".lstrip()
+        if is_complete(text):
+            readline.add_history(text)
+            # A shell is still of use where nothing can be written.
+            with contextlib.suppress(OSError):
+                history.parent.mkdir(0o700, parents=True, exist_ok=True)
+                os.close(os.open(history, os.O_CREAT, 0o600))
+                readline.append_history_file(1, history)
+            execute(text)
+            text = ""
