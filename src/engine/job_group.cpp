@@ -1,6 +1,7 @@
 #include "engine/job_group.h"
 
 #include <algorithm>
+#include <array>
 #include <cassert>
 #include <cmath>
 
@@ -36,7 +37,7 @@ void JobGroup::Check(const Job& job) const {
     throw Error("its prompt has ", FormatCount(job.context.position()), " tokens and ",
                 engine_.settings().model, " takes ", FormatCount(context_length));
   }
-  for (const Context::Strand& strand : job.context.Strands()) CheckTokens(strand.tokens, engine_);
+  CheckTokens(std::array{job.context.extreme_token()}, engine_);
   if (const Generate* generate = std::get_if<Generate>(&job.task)) {
     if (generate->max_tokens < 1) throw Error("its max_tokens must be at least 1");
     if (!std::isfinite(generate->temperature) || generate->temperature < 0) {

@@ -42,8 +42,10 @@ void LeastWork::Add(const Context& prompt, int64_t generated, const CostModel& c
     size_t length = std::ranges::mismatch(last_, strand.tokens).in1 - last_.begin();
     last_ = std::move(strand.tokens);
     hashes_.resize(last_.size() + 1);
+    for (size_t i = length; i < last_.size(); ++i) {
+      beginnings_.Prefetch(hashes_[i + 1] = HashPair(hashes_[i], last_[i]));
+    }
     for (; length < last_.size(); ++length) {
-      hashes_[length + 1] = HashPair(hashes_[length], last_[length]);
       const int64_t tokens = beginnings_.Add(hashes_[length + 1]);
       prompt_tokens_ += tokens;
       variance_ += static_cast<double>(tokens * (tokens - 1));

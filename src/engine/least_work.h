@@ -16,6 +16,9 @@ class DistinctHashes {
 
   // How many hashes this one stands for: 0 if it was seen before or is outside the sample.
   int64_t Add(uint64_t hash);
+  void Prefetch(uint64_t hash) const {
+    __builtin_prefetch(&slots_[hash >> 32 & (slots_.size() - 1)]);
+  }
   int64_t weight() const { return int64_t{1} << thinning_; }
 
  private:

@@ -25,9 +25,10 @@ class Mailbox {
   bool closed() const { return closed_; }
   void Close() { closed_ = true; }
 
-  void Deliver(Outcome outcome) {
+  void Deliver(std::vector<Outcome> outcomes) {
     const std::lock_guard lock(mutex_);
-    outcomes_.push_back(std::move(outcome));
+    outcomes_.insert(outcomes_.end(), std::move_iterator(outcomes.begin()),
+                     std::move_iterator(outcomes.end()));
     changed_.notify_one();
   }
 

@@ -115,19 +115,20 @@ void Scheduler::Pack(std::list<Task>::iterator task, Packing& packing) {
   task->fresh = budget_before - packing.budget;
   if (!ready) return;
 
-  Stretch last = task->lease->Last();
-  if (decoding) {
-    const int count = static_cast<int>(task->generated.size());
-    AppendSlice(task->lease->extra_pages(), 0, count, 0, last.context);
-    last.tokens = {task->generated.back()};
-    last.position += count;
-  }
+  int page = task->lease->LastPage();
   // Only KV is cached, so reading after a cached token takes that one token through the model
   // again.
-  const int page = LastPage(last.context);
-  if (!packing.EndsChunk(page)) {
+  if (decoding || !packing.EndsChunk(page)) {
     if (packing.budget == 0) return;
     --packing.budget;
+    Stretch last = task->lease->Last();
+    if (decoding) {
+      const int count = static_cast<int>(task->generated.size());
+      AppendSlice(task->lease->extra_pages(), 0, count, 0, last.context);
+      last.tokens = {task->generated.back()};
+      last.position += count;
+      page = LastPage(last.context);
+    }
     task->fresh += decoding ? 0 : 1;
     packing.Add(std::move(last));
   }
@@ -148,6 +149,9 @@ void Scheduler::Commit(std::vector<std::vector<float>> logits, double seconds) {
     if (Advance(*readers_[i], std::move(logits[i]))) running_.erase(readers_[i]);
   }
   readers_.clear();
+  // A caller is woken once for each step. By then its jobs are counted and hold nothing.
+  for (auto& [mailbox, outcomes] : finished_) mailbox->Deliver(std::move(outcomes));
+  finished_.clear();
 }
 
 void Scheduler::Abandon() {
@@ -185,13 +189,10 @@ bool Scheduler::Advance(Task& task, std::vector<float> logits) {
   return true;
 }
 
-// By the time the caller has the outcome, the job is counted and holds nothing.
 void Scheduler::Finish(Task& task, Outcome outcome) {
   outcome.tag = task.job.tag;
   task.mailbox->tally().AddCall(task.job.context, std::ssize(task.generated), cost_);
-  task.lease.reset();
-  task.job.context = forest_.Root();
-  task.mailbox->Deliver(std::move(outcome));
+  finished_[task.mailbox].push_back(std::move(outcome));
 }
 
 }  // namespace spanwise

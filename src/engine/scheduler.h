@@ -2,6 +2,7 @@
 
 #include <exception>
 #include <list>
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -82,6 +83,7 @@ class Scheduler {
   std::list<Task> running_;
   // Those of the step's readouts, in order.
   std::vector<std::list<Task>::iterator> readers_;
+  std::map<std::shared_ptr<Mailbox>, std::vector<Outcome>> finished_;
 };
 
 }  // namespace spanwise

@@ -31,6 +31,7 @@ Context Context::Combine(const Context& opening, std::span<const Context> spans)
 // These never change in a node, so they need no lock.
 int64_t Context::size() const { return hold_->node->size; }
 int64_t Context::position() const { return hold_->node->position; }
+Token Context::extreme_token() const { return static_cast<Token>(hold_->node->highest_token); }
 bool Context::ends_in_token() const { return hold_->node->spans.empty() && size() > 0; }
 
 std::vector<Context::Strand> Context::Strands() const {
@@ -41,11 +42,12 @@ std::vector<Context::Strand> Context::Strands() const {
     const Node* node = ends.back();
     ends.pop_back();
     if (!seen.insert(node).second) continue;
-    std::vector<Token> tokens;
-    for (; node->length() > 0; node = node->parent) {
-      tokens.insert(tokens.end(), node->tokens.rbegin(), node->tokens.rend());
+    const Node* start = node;
+    while (start->length() > 0) start = start->parent;
+    std::vector<Token> tokens(node->size - start->size);
+    for (; node != start; node = node->parent) {
+      std::ranges::copy(node->tokens, tokens.begin() + (node->parent->size - start->size));
     }
-    std::ranges::reverse(tokens);
     strands.push_back({node->hash, node->size, std::move(tokens)});
     if (node->parent != nullptr) ends.push_back(node->parent);
     ends.insert(ends.end(), node->spans.begin(), node->spans.end());

@@ -35,6 +35,8 @@ class Context {
   int64_t position() const;
   // Whether there is a last token, after which logits can be read.
   bool ends_in_token() const;
+  // Its highest token, or one below 0 if it has any.
+  Token extreme_token() const;
 
   // A run of tokens that were read in order, for counting work apart from the cache.
   struct Strand {

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <functional>
 #include <limits>
 
 namespace spanwise {
@@ -49,23 +50,23 @@ Context Forest::Handle(Node* node) {
 }
 
 void Forest::Retain(Node* node, int Node::*count) {
-  for (std::vector<Node*> stack = {node}; !stack.empty();) {
-    node = stack.back();
-    stack.pop_back();
+  for (stack_ = {node}; !stack_.empty();) {
+    node = stack_.back();
+    stack_.pop_back();
     if (++(node->*count) > 1) continue;
     if (count == &Node::holds) {
       evictable_.erase(RankOf(*node));
       cached_ -= PagesOf(*node);
     }
-    PushInputs(*node, stack);
+    PushInputs(*node, stack_);
   }
 }
 
 void Forest::Release(Node* node, int Node::*count) {
   Node* const end = node;
-  for (std::vector<Node*> stack = {node}; !stack.empty();) {
-    node = stack.back();
-    stack.pop_back();
+  for (stack_ = {node}; !stack_.empty();) {
+    node = stack_.back();
+    stack_.pop_back();
     if (--(node->*count) > 0) continue;
     if (count == &Node::holds) {
       cached_ += PagesOf(*node);
@@ -73,7 +74,7 @@ void Forest::Release(Node* node, int Node::*count) {
     } else if (node->computed == 0) {
       DropPages(node);
     }
-    PushInputs(*node, stack);
+    PushInputs(*node, stack_);
   }
   if (count == &Node::holds) Settle(end);
 }
@@ -83,20 +84,21 @@ void Forest::Release(Node* node, int Node::*count) {
 void Forest::Settle(Node* node) {
   const auto is_loose = [](const Node* n) { return n->holds == 0 && n->dependents == 0; };
   if (!is_loose(node)) return;
-  for (std::vector<Node*> loose = {node}; !loose.empty();) {
-    node = loose.back();
-    loose.pop_back();
+  for (stack_ = {node}; !stack_.empty();) {
+    node = stack_.back();
+    stack_.pop_back();
     if (node->computed > 0) {
       evictable_.emplace(RankOf(*node), node);
       continue;
     }
-    std::vector<Node*> inputs;
-    PushInputs(*node, inputs);
+    const auto before = std::ssize(stack_);
+    PushInputs(*node, stack_);
     DropPages(node);
     index_.Remove(node);
-    std::ranges::sort(inputs, {}, &Node::serial);
-    inputs.erase(std::unique(inputs.begin(), inputs.end()), inputs.end());
-    std::ranges::copy_if(inputs, std::back_inserter(loose), is_loose);
+    const auto inputs = stack_.begin() + before;
+    std::ranges::sort(inputs, stack_.end(), {}, &Node::serial);
+    stack_.erase(std::remove_if(inputs, std::unique(inputs, stack_.end()), std::not_fn(is_loose)),
+                 stack_.end());
   }
 }
 
@@ -109,7 +111,10 @@ void Forest::DropPages(Node* node) {
 
 // Evicts what nobody holds, cheapest first, and only then what is held but unused, deepest first.
 void Forest::MakeRoom(int pages) {
-  while (pool_.available() < pages && !evictable_.empty()) {
+  if (pool_.available() >= pages) return;
+  // Freed a few at a time, pages would never join into long extents again.
+  const int wanted = pages + pool_.capacity() / 64;
+  while (pool_.available() < wanted && !evictable_.empty()) {
     Node* node = evictable_.extract(evictable_.begin()).mapped();
     floor_ = std::max(floor_, node->worth);
     DropPages(node);
@@ -134,7 +139,7 @@ int64_t Forest::PagesFor(const Context& context) {
 std::unique_ptr<Lease> Forest::Admit(const Context& context, int extra) {
   assert(context.hold_->forest.get() == this);
   const std::lock_guard lock(mutex_);
-  const std::vector<Node*> closure = index_.Closure(context.hold_->node);
+  const std::span<Node* const> closure = index_.Closure(context.hold_->node);
   int needed = extra;
   for (const Node* node : closure) needed += node->length() - PagesOf(*node);
   if (needed > pool_.available() + cached_ && !leases_.empty()) return nullptr;
@@ -215,6 +220,11 @@ bool Lease::Claim(int& budget, std::vector<Stretch>& out) {
     if (node->claimed < node->length()) return false;
   }
   return true;
+}
+
+int Lease::LastPage() const {
+  const std::lock_guard lock(forest_.mutex_);
+  return node_->pages.back().first + node_->pages.back().count - 1;
 }
 
 Stretch Lease::Last() const {

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/brief_mutex.h"
 #include "kv/context.h"
 #include "kv/index.h"
 #include "kv/page_pool.h"
@@ -69,7 +70,7 @@ class Forest : public std::enable_shared_from_this<Forest> {
   void DropPages(Node* node);
   void MakeRoom(int pages);
 
-  std::mutex mutex_;
+  BriefMutex mutex_;
   Index index_;
   PagePool pool_;
   const double parity_;
@@ -81,6 +82,8 @@ class Forest : public std::enable_shared_from_this<Forest> {
   int cached_ = 0;
   std::vector<const Lease*> leases_;
   std::vector<Node*> claims_;
+  // For walks, which never nest.
+  std::vector<Node*> stack_;
 };
 
 // A running job's right to its pages: none is evicted or moved while this lives.
@@ -96,6 +99,7 @@ class Lease {
 
   // The context's last token. It must have one.
   Stretch Last() const;
+  int LastPage() const;
 
   const std::vector<Extent>& extra_pages() const { return extra_; }
 

@@ -22,8 +22,12 @@ Node RunAfter(Node* parent, std::span<const Token> tokens) {
               .tokens = {tokens.begin(), tokens.end()},
               .size = parent->size + std::ssize(tokens),
               .position = parent->position + std::ssize(tokens),
-              .hash = parent->hash};
-  for (const Token token : tokens) run.hash = HashPair(run.hash, token);
+              .hash = parent->hash,
+              .highest_token = parent->highest_token};
+  for (const Token token : tokens) {
+    run.hash = HashPair(run.hash, token);
+    run.highest_token = std::max<uint32_t>(run.highest_token, token);
+  }
   return run;
 }
 
@@ -35,6 +39,7 @@ bool Extends(const Node* node, const Node* opening) {
 // Appends the pages of what `end` adds to `start`.
 void AppendExtents(const Node* start, const Node* end, int shift, std::vector<Extent>& out) {
   std::vector<const Node*> path;
+  path.reserve(16);
   for (; end != start; end = end->parent) path.push_back(end);
   for (auto step = path.rbegin(); step != path.rend(); ++step) {
     const Node& node = **step;
@@ -48,7 +53,8 @@ void AppendExtents(const Node* start, const Node* end, int shift, std::vector<Ex
 
 }  // namespace
 
-Index::Index() : nodes_(1) {
+Index::Index() {
+  children_.max_load_factor(0.25F);
   root()->holds = 1;
   root()->uses = 1;
 }
@@ -78,12 +84,14 @@ Node* Index::Join(Node* node, Node* opening, std::vector<Node*> spans) {
                .opening = opening,
                .size = node->size,
                .position = node->position,
-               .hash = HashPair(~node->hash, opening->hash)};
+               .hash = HashPair(~node->hash, opening->hash),
+               .highest_token = node->highest_token};
   for (const Node* span : spans) {
     if (!Extends(span, opening)) throw Error("A span must extend the opening it is combined with.");
     join.size += span->size - opening->size;
     join.position = std::max(join.position, node->position + span->position - opening->position);
     join.hash = HashPair(join.hash, span->hash);
+    join.highest_token = std::max(join.highest_token, span->highest_token);
   }
   if (join.size > kLargestContext) {
     throw Error("A context cannot have more than ", FormatCount(kLargestContext), " tokens.");
@@ -142,27 +150,30 @@ void Index::Unlink(Node* node) {
   for (Node* span : node->spans) --span->dependents;
 }
 
-std::vector<Node*> Index::Closure(Node* node) {
+std::span<Node* const> Index::Closure(Node* node) {
   ++visits_;
-  std::vector<Node*> order;
-  Visit(node, order);
-  return order;
+  order_.clear();
+  Visit(node);
+  return order_;
 }
 
 // Recurses only as deep as spans nest. A span may branch off the very path that it joins, so a node
-// counts as visited only once it is in `order`.
-void Index::Visit(Node* node, std::vector<Node*>& order) {
-  std::vector<Node*> path;
-  for (; node != nullptr && node->visited != visits_; node = node->parent) path.push_back(node);
-  for (auto step = path.rbegin(); step != path.rend(); ++step) {
-    for (Node* span : (*step)->spans) Visit(span, order);
-    (*step)->visited = visits_;
-    order.push_back(*step);
+// counts as visited only once it is in `order_`.
+void Index::Visit(Node* node) {
+  const size_t outer = paths_.size();
+  for (; node != nullptr && node->visited != visits_; node = node->parent) paths_.push_back(node);
+  while (paths_.size() > outer) {
+    node = paths_.back();
+    paths_.pop_back();
+    for (Node* span : node->spans) Visit(span);
+    node->visited = visits_;
+    order_.push_back(node);
   }
 }
 
 std::vector<Extent> Index::Extents(const Node* node) {
   std::vector<Extent> extents;
+  extents.reserve(16);
   AppendExtents(nullptr, node, 0, extents);
   return extents;
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <list>
+#include <memory_resource>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -25,6 +26,7 @@ struct Node {
   int64_t size = 0;
   int64_t position = 0;
   uint64_t hash = 0;
+  uint32_t highest_token = 0;
 
   // None, or one for each token. The first `computed` hold KV, and the step under way fills those
   // up to `claimed`.
@@ -42,7 +44,7 @@ struct Node {
 
   uint64_t serial = 0;
   uint64_t visited = 0;
-  std::list<Node>::iterator self;
+  std::pmr::list<Node>::iterator self;
 
   int length() const { return static_cast<int>(tokens.size()); }
 };
@@ -53,7 +55,7 @@ class Index {
   Index();
 
   Node* root() { return &nodes_.front(); }
-  std::list<Node>& nodes() { return nodes_; }
+  std::pmr::list<Node>& nodes() { return nodes_; }
 
   Node* Extend(Node* node, std::span<const Token> tokens);
   Node* Join(Node* node, Node* opening, std::vector<Node*> spans);
@@ -62,8 +64,8 @@ class Index {
   // The node must have no dependents and no pages.
   void Remove(Node* node);
 
-  // `node` and all that it depends on, each once and after its inputs.
-  std::vector<Node*> Closure(Node* node);
+  // `node` and all that it depends on, each once and after its inputs. Valid until the next call.
+  std::span<Node* const> Closure(Node* node);
 
   // The pages of the context that ends at `node`, in order. All must have been allocated.
   static std::vector<Extent> Extents(const Node* node);
@@ -73,13 +75,17 @@ class Index {
   Node* Split(Node* node, int length);
   void Link(Node* node);
   void Unlink(Node* node);
-  void Visit(Node* node, std::vector<Node*>& order);
+  void Visit(Node* node);
 
-  std::list<Node> nodes_;
+  // One thread makes nodes and another removes them, which is slow with the common heap.
+  std::pmr::unsynchronized_pool_resource memory_;
+  std::pmr::list<Node> nodes_{1, &memory_};
   // By the hash of the parent and of the first token, or of the spans.
-  std::unordered_multimap<uint64_t, Node*> children_;
+  std::pmr::unordered_multimap<uint64_t, Node*> children_{&memory_};
   uint64_t serials_ = 0;
   uint64_t visits_ = 0;
+  std::vector<Node*> order_;
+  std::vector<Node*> paths_;
 };
 
 }  // namespace spanwise

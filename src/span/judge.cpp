@@ -111,12 +111,15 @@ std::vector<Judge::Call> Judge::FindCalls(const Batch& batch,
                                           std::vector<std::optional<double>>& scores) {
   const bool merge = setup_.rewrites.Has(Rewrite::kMergeCalls);
   std::vector<Call> calls;
+  Wording wording;
+  Digest document = KeyOf(wording);
   for (size_t i = 0; i < scores.size(); ++i) {
-    const Wording wording = batch.truncate ? Fit(batch.questions[i]) : Word(batch.questions[i]);
-    const Digest document = KeyOf(wording);
+    const Wording last =
+        std::exchange(wording, batch.truncate ? Fit(batch.questions[i]) : Word(batch.questions[i]));
+    if (wording.plain != last.plain || wording.document != last.document) document = KeyOf(wording);
     const uint64_t key = DigestOf(wording.tail).low;
     if (merge && (scores[i] = known_.Find(document, key))) continue;
-    Call call = {&HeadFor(wording, document), &TailFor(wording.tail, key), key, {i}};
+    Call call = {&HeadFor(wording, document), &TailFor(wording.tail, key), key, i};
     if (std::optional<std::string> cause = WhyNot(call)) {
       const RowFailure failure = {std::string(Shorten(wording.document, 200)), std::move(*cause),
                                   !wording.plain && engine_.config().context_length <= pages_};
@@ -130,22 +133,14 @@ std::vector<Judge::Call> Judge::FindCalls(const Batch& batch,
   if (batch.answered) batch.answered(scores.size() - calls.size());
 
   // In the order of their tokens, prompts that begin alike are neighbours.
-  std::ranges::sort(calls, [](const Call& a, const Call& b) {
+  const auto before = [](const Call& a, const Call& b) {
     if (a.head != b.head) {
       return std::tie(a.head->tokens, a.head->key.low) < std::tie(b.head->tokens, b.head->key.low);
     }
     return std::tie(*a.tail, a.key) < std::tie(*b.tail, b.key);
-  });
-  std::vector<Call> distinct;
-  for (Call& call : calls) {
-    if (merge && !distinct.empty() && distinct.back().head == call.head &&
-        distinct.back().key == call.key) {
-      distinct.back().askers.push_back(call.askers.front());
-    } else {
-      distinct.push_back(std::move(call));
-    }
-  }
-  return distinct;
+  };
+  std::ranges::sort(calls, before);
+  return calls;
 }
 
 void Judge::Ask(std::span<const Call> calls, const Batch& batch,
@@ -157,6 +152,15 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch,
   const bool share = setup_.rewrites.Has(Rewrite::kSharePrefixes);
   if (!opening_) opening_ = engine_.Root().Extend(HeadOf(engine_, "", false).tokens);
 
+  // Equal calls are neighbours, and the first is asked for all.
+  const auto end_of = [&, merge = setup_.rewrites.Has(Rewrite::kMergeCalls)](size_t index) {
+    const Call& call = calls[index++];
+    while (merge && index < calls.size() && calls[index].head == call.head &&
+           calls[index].key == call.key) {
+      ++index;
+    }
+    return index;
+  };
   std::optional<Context> head;
   const auto job = [&](size_t index) {
     const Call& call = calls[index];
@@ -167,7 +171,7 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch,
     }
     Job made = {index, head->Extend(*call.tail), Read{answer_tokens_}};
     // A whole prompt is held, since the next question may open as this one does.
-    const bool last = index + 1 == calls.size() || calls[index + 1].head != call.head;
+    const bool last = end_of(index) == calls.size() || calls[end_of(index)].head != call.head;
     if (share && last && batch.visit) batch.visit->held_.push_back(made.context);
     return made;
   };
@@ -175,8 +179,9 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch,
     const Call& call = calls[outcome.tag];
     const double score = ProbabilityOfYes(outcome.logits);
     known_.Add(call.head->key, {call.key, score});
-    for (const size_t asker : call.askers) scores[asker] = score;
-    if (batch.answered) batch.answered(call.askers.size());
+    const auto equals = calls.subspan(outcome.tag, end_of(outcome.tag) - outcome.tag);
+    for (const Call& equal : equals) scores[equal.asker] = score;
+    if (batch.answered) batch.answered(equals.size());
   };
 
   // Enough jobs to fill two steps, even if each has only a few tokens of its own.
@@ -185,7 +190,8 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch,
     for (size_t next = 0; next < calls.size() || group.pending() > 0; take(group.Next())) {
       if (next == calls.size() || group.pending() > window / 2) continue;
       std::vector<Job> jobs;
-      while (next < calls.size() && jobs.size() < window / 2) jobs.push_back(job(next++));
+      for (; next < calls.size() && jobs.size() < window / 2; next = end_of(next))
+        jobs.push_back(job(next));
       if (batch.visit) batch.visit->leaving_.clear();
       group.Submit(std::move(jobs));
     }

@@ -77,7 +77,7 @@ class Judge {
     const Head* head;
     const Tokens* tail;
     uint64_t key;
-    std::vector<size_t> askers;
+    size_t asker;
   };
 
   Digest KeyOf(const Wording& wording) const;

@@ -47,7 +47,9 @@ bool IsQuoted(const PromptTemplate& form, size_t place) {
 // The template, filled with all but its anchor.
 std::string Fill(const Question& question, int anchor) {
   const PromptTemplate& form = *question.form;
-  std::string text = form.literals.front();
+  std::string text;
+  text.reserve(256);
+  text += form.literals.front();
   for (size_t place = 0; place < form.slots.size(); ++place) {
     const int slot = form.slots[place];
     std::string_view after = form.literals[place + 1];

@@ -131,7 +131,7 @@ def test_a_closed_pipe_is_quiet():
     ("args", "cause"),
     [
         ([], "COMMAND"),
-        (["sql"], "QUERY"),
+        (["sql"], "no SQL statement"),
         (["sql", ""], "no SQL statement"),
         (["sql", "SELEC 1"], "syntax error"),
         (["sql", "FROM 'missing.csv'"], "missing.csv"),

@@ -68,8 +68,9 @@ def test_files_come_when_they_are_needed_and_once(hub, family):
     folder = str(ROOT / "tests/fixtures/models" / family)
     shutil.copytree(folder, hub.root / "org/tiny")
     choose = "SET spanwise_model = 'org/tiny';"
-    output("sql", f"{choose} EXPLAIN {ASK}", env=hub.env)
+    output("sql", f"{choose} PREPARE p AS {ASK}", env=hub.env)
     assert hub.requests == []
+    output("sql", f"{choose} EXPLAIN {ASK}", env=hub.env)
     output("sql", f"{choose} SELECT AI.COUNT_TOKENS(AI.PROMPT_TEXT('a'))", env=hub.env)
     assert hub.requests and not weights_asked_for(hub)
     expected = output("sql", ASK, "--model", folder)
