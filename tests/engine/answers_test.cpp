@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/json.h"
+#include "engine/fingerprint.h"
 #include "engine/job_group.h"
 #include "engine/runner.h"
 #include "support/testing.h"
@@ -147,6 +148,26 @@ TEST_P(Answers, DecodingLeavesTheKvThatPrefillWould) {
   const auto reader = Open({});
   EXPECT_EQ(LogitsAfter(*decoder, Prompt(*decoder, 55).Extend(said)),
             LogitsAfter(*reader, Prompt(*reader, 55).Extend(said)));
+}
+
+// If this fails, the arithmetic has changed: raise kArithmeticVersion, and put the new values here.
+TEST(Arithmetic, IsThatOfItsVersion) {
+  const std::map<std::string, uint64_t> digests = {{"avx512", 0}, {"avx2", 0}, {"portable", 0}};
+  ASSERT_EQ(kArithmeticVersion, 1);
+  for (const std::string& kernels : RunnableKernels()) {
+    uint64_t digest = 0;
+    for (const Precision precision : {Precision::kInt8, Precision::kF32}) {
+      for (const char* family : {"models/granite", "models/llama3", "models/qwen3"}) {
+        Engine engine({.model = Fixture(family), .precision = precision, .kernels = kernels});
+        engine.Load();
+        Tokens tokens(150);
+        std::iota(tokens.begin(), tokens.end(), 0);
+        const Logits logits = LogitsAfter(engine, engine.Root().Extend(tokens), {1, 2, 3, 4});
+        digest = HashBytes(std::as_bytes(std::span(logits)), digest);
+      }
+    }
+    EXPECT_EQ(digest, digests.at(kernels)) << kernels;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(
