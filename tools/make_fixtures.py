@@ -15,7 +15,19 @@ from fixtures.pipelines import FIXTURES, write_json
 
 ANSWERS = ("Yes", "No", "yes", "no")
 # Trained on often enough to be merged, so that a cut in the wrong place changes the tokens.
-FREQUENT = (*ANSWERS, "\n\n", "\n\n\n", " \n", ".\n", "    ", "'s", "'S", "'\u017fa", "2024", "\xa0\xa0",)
+FREQUENT = (
+    *ANSWERS,
+    "\n\n",
+    "\n\n\n",
+    " \n",
+    ".\n",
+    "    ",
+    "'s",
+    "'S",
+    "'\u017fa",
+    "2024",
+    "\xa0\xa0",
+)
 
 
 def make_model(name: str, seed: int) -> None:

@@ -17,6 +17,15 @@ def _totals(con: duckdb.DuckDBPyConnection) -> dict[str, float]:
     return dict(zip(figures.columns, figures.fetchall()[0], strict=True))
 
 
+def _begin_job(con: duckdb.DuckDBPyConnection) -> dict[str, float] | None:
+    """Returns the totals so far. A transaction that has failed allows nothing until ROLLBACK."""
+    try:
+        con.execute("CALL spanwise_begin_job()")
+    except duckdb.TransactionException:
+        return None
+    return _totals(con)
+
+
 def run(
     con: duckdb.DuckDBPyConnection, script: str, style: str | None, file: Path | None
 ) -> tuple[int, dict[str, float]]:
@@ -30,14 +39,15 @@ def run(
     # The result is held back until every statement has run, so that a failure leaves no part of it.
     with tempfile.TemporaryDirectory(dir=file and file.parent) as scratch:
         held, rows = Path(scratch, "result"), None
-        before, start = _totals(con), time.monotonic()
+        before, start = _begin_job(con), time.monotonic()
         for statement in statements:
             if statement.type == duckdb.StatementType.SELECT:
                 # A relation over the SELECT itself would bind it again, and find a pipe drained.
                 rows = write(con.sql("CALL query(?)", params=[statement.query]), held)
             elif (result := con.sql(statement)).columns not in (["Count"], ["Success"]):
                 rows = write(result, held)
-        stats = {name: total - before[name] for name, total in _totals(con).items()}
+        after = _totals(con)
+        stats = {name: total - (before or after)[name] for name, total in after.items()}
         stats["seconds"] = time.monotonic() - start - stats["load_seconds"]
 
         if file and rows is None:
@@ -47,4 +57,6 @@ def run(
         elif rows is not None:
             with held.open("rb") as result_file:
                 shutil.copyfileobj(result_file, sys.stdout.buffer)
+            sys.stdout.flush()
+    con.execute("CALL spanwise_end_job()")
     return rows or 0, stats

@@ -15,7 +15,7 @@ _HISTORY_LINES = 1000
 def is_complete(text: str) -> bool:
     """Whether it ends in a semicolon that is outside any string or comment."""
     marked = text + "\n0"
-    tokens = [at for at, _ in duckdb.tokenize(marked)]
+    tokens = [at for at, kind in duckdb.tokenize(marked) if kind.name != "comment"]
     data = marked.encode()
     return len(tokens) > 1 and data[tokens[-1] :] == b"0" and data[tokens[-2]] == ord(";")
 

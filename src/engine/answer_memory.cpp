@@ -34,7 +34,9 @@ KnownAnswers::KnownAnswers(AnswerMemory& memory, AnswerStore* store, const Diges
 
 std::optional<double> KnownAnswers::Find(const Digest& document, uint64_t question) {
   std::unique_lock lock(memory_.mutex_);
-  if (store_ && memory_.Touch(document).read_by != query_) {
+  const uint32_t reader = memory_.Touch(document).read_by;
+  const bool again = std::exchange(last_document_, document) == document;
+  if (store_ && reader != query_ && (reader == 0 || !again)) {
     lock.unlock();
     const std::vector<AnswerStore::Found> stored = store_->Read(OnDisk(document));
     lock.lock();

@@ -64,6 +64,8 @@ class KnownAnswers {
   const Digest fingerprint_;
   Tally& tally_;
   const uint32_t query_;
+  // So that two queries on one document do not read it in turns.
+  Digest last_document_;
 };
 
 }  // namespace spanwise

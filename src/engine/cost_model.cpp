@@ -25,8 +25,8 @@ double CostModel::Seconds(const Work& work) const {
 }
 
 CostModel MeasureCost(const ModelConfig& config, Backend& backend) {
-  // In proportion to the time that loading took: a tenth of a second for two billion weights.
-  const double seconds = std::min(static_cast<double>(config.LayerWeights()) * 5e-11, 0.1);
+  // A small part of the time that loading takes.
+  const double seconds = std::min(static_cast<double>(config.LayerWeights()) * 6e-10, 0.3);
   return {config,
           {backend.MeasurePeaks(seconds), backend.BytesPerWeight(),
            static_cast<double>(backend.BytesPerPage(AttentionShapeOf(config)))}};

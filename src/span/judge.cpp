@@ -48,8 +48,15 @@ Digest TimedFingerprint(Engine& engine, const Judge::Setup& setup) {
 
 }  // namespace
 
+// Enough that later questions, which go to the survivors only, still fill steps.
+int64_t GroupTokens(const Engine& engine, int pages) {
+  return std::min(int64_t{pages} * 3 / 4,
+                  int64_t{32} * std::max(engine.settings().step_tokens, 512));
+}
+
 void Visit::MoveOn() {
   if (!held_.empty()) leaving_ = std::exchange(held_, {});
+  held_tokens_ = 0;
 }
 
 Judge::Judge(Engine& engine, Setup setup)
@@ -143,6 +150,19 @@ std::vector<Judge::Call> Judge::FindCalls(const Batch& batch,
   return calls;
 }
 
+void Judge::Hold(Visit& visit, const Call& call, const Head* before, const Context& prompt) const {
+  if (const auto known = visit.held_.find(call.head->key); known != visit.held_.end()) {
+    known->second = prompt;
+    return;
+  }
+  const Tokens& head = call.head->tokens;
+  const auto own = before ? std::ranges::mismatch(head, before->tokens).in1 : head.begin();
+  visit.held_tokens_ += (head.end() - own) + std::ssize(*call.tail);
+  const int64_t most = std::min<int64_t>(pages_ - pages_ / 8, 2 * GroupTokens(engine_, pages_));
+  if (visit.held_tokens_ <= most || visit.held_.empty())
+    visit.held_.emplace(call.head->key, prompt);
+}
+
 void Judge::Ask(std::span<const Call> calls, const Batch& batch,
                 std::vector<std::optional<double>>& scores) {
   JobGroup group(engine_, setup_.tally, [&] {
@@ -164,15 +184,14 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch,
   std::optional<Context> head;
   const auto job = [&](size_t index) {
     const Call& call = calls[index];
+    const Head* before = index > 0 ? calls[index - 1].head : nullptr;
     if (!share) {
       head = engine_.runner().forest().PrivateRoot().Extend(call.head->tokens);
-    } else if (index == 0 || calls[index - 1].head != call.head) {
+    } else if (before != call.head) {
       head = engine_.Root().Extend(call.head->tokens);
     }
     Job made = {index, head->Extend(*call.tail), Read{answer_tokens_}};
-    // A whole prompt is held, since the next question may open as this one does.
-    const bool last = end_of(index) == calls.size() || calls[end_of(index)].head != call.head;
-    if (share && last && batch.visit) batch.visit->held_.push_back(made.context);
+    if (share && batch.visit) Hold(*batch.visit, call, before, made.context);
     return made;
   };
   const auto take = [&](const Outcome& outcome) {

@@ -18,7 +18,12 @@
 
 namespace spanwise {
 
-// Keeps some documents' KV in memory from one batch of questions to the next.
+// The most tokens that the documents in hand may take. The rest of KV memory is for their
+// questions.
+int64_t GroupTokens(const Engine& engine, int pages);
+
+// Keeps some documents' KV in memory from one batch of questions to the next, as many as leave room
+// for those questions.
 class Visit {
  public:
   // Lets the documents go. What the next ones have in common with them is still kept.
@@ -26,8 +31,11 @@ class Visit {
 
  private:
   friend class Judge;
-  std::vector<Context> held_;
-  std::vector<Context> leaving_;
+  using Prompts = std::unordered_map<Digest, Context, Digest::Hash>;
+  // For each document its latest whole prompt, since the next question may open as that one did.
+  Prompts held_;
+  int64_t held_tokens_ = 0;
+  Prompts leaving_;
 };
 
 // A row that cannot be answered.
@@ -86,6 +94,7 @@ class Judge {
   Wording Fit(const Question& question);
   std::optional<std::string> WhyNot(const Call& call);
   std::vector<Call> FindCalls(const Batch& batch, std::vector<std::optional<double>>& scores);
+  void Hold(Visit& visit, const Call& call, const Head* before, const Context& prompt) const;
   void Ask(std::span<const Call> calls, const Batch& batch,
            std::vector<std::optional<double>>& scores);
 

@@ -94,9 +94,15 @@ std::shared_ptr<AnswerStore> ConnectionState::StoreFor(duckdb::ClientContext& co
   return store;
 }
 
+void ConnectionState::HoldJob(bool hold) {
+  const std::lock_guard lock(mutex_);
+  holds_job_ = hold;
+}
+
 void ConnectionState::TransactionCommit(duckdb::MetaTransaction& /*transaction*/,
                                         duckdb::ClientContext& /*context*/) {
   const std::lock_guard lock(mutex_);
+  if (holds_job_) return;
   const bool failed = std::exchange(has_failed_, false) || (run_ && run_->failed());
   for (const auto& [_, store] : std::exchange(stores_, {})) {
     try {

@@ -28,6 +28,9 @@ class ConnectionState final : public duckdb::ClientContextState {
   // Makes the running query the one that spanwise_stats() will describe.
   void MarkAiQuery();
 
+  // While this is on, a commit does not end the job, so its stored answers stay.
+  void HoldJob(bool hold);
+
   // Of the last AI query that has ended, or of all of them.
   Stats Figures(bool total);
   std::vector<RowFailure> Failures();
@@ -62,6 +65,7 @@ class ConnectionState final : public duckdb::ClientContextState {
   // By folder, and by whether they are kept for good.
   std::map<std::pair<std::filesystem::path, bool>, std::shared_ptr<AnswerStore>> stores_;
   bool has_failed_ = false;
+  bool holds_job_ = false;
 };
 
 Settings CurrentSettings(const duckdb::ClientContext& context);

@@ -70,12 +70,31 @@ void ScanErrors(duckdb::ClientContext& context, duckdb::TableFunctionInput& inpu
   output.SetChildCardinality(failures.size());
 }
 
+duckdb::unique_ptr<duckdb::FunctionData> BindJob(duckdb::ClientContext& /*context*/,
+                                                 duckdb::TableFunctionBindInput& /*input*/,
+                                                 duckdb::vector<duckdb::LogicalType>& types,
+                                                 duckdb::vector<duckdb::Identifier>& names) {
+  names.emplace_back("Success");
+  types.push_back(duckdb::LogicalType::BOOLEAN);
+  return duckdb::make_uniq<ReportCall>();
+}
+
+template <bool kHold>
+void HoldJob(duckdb::ClientContext& context, duckdb::TableFunctionInput& /*input*/,
+             duckdb::DataChunk& /*output*/) {
+  ConnectionState::Of(context).HoldJob(kHold);
+}
+
 }  // namespace
 
 void RegisterReports(duckdb::ExtensionLoader& loader) {
   duckdb::FunctionSignature signature;
   loader.RegisterFunction(
       duckdb::TableFunction("spanwise_errors", signature, ScanErrors, BindErrors, BeginReport));
+  loader.RegisterFunction(
+      duckdb::TableFunction("spanwise_begin_job", signature, HoldJob<true>, BindJob));
+  loader.RegisterFunction(
+      duckdb::TableFunction("spanwise_end_job", signature, HoldJob<false>, BindJob));
   signature.AddKeywordOnly("total", duckdb::LogicalType::BOOLEAN, duckdb::Value::BOOLEAN(false));
   loader.RegisterFunction(
       duckdb::TableFunction("spanwise_stats", signature, ScanStats, BindStats, BeginReport));

@@ -4,7 +4,7 @@
 
 namespace spanwise {
 
-// Adds spanwise_stats() and spanwise_errors().
+// Adds spanwise_stats(), spanwise_errors(), spanwise_begin_job() and spanwise_end_job().
 void RegisterReports(duckdb::ExtensionLoader& loader);
 
 }  // namespace spanwise

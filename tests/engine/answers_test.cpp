@@ -152,7 +152,9 @@ TEST_P(Answers, DecodingLeavesTheKvThatPrefillWould) {
 
 // If this fails, the arithmetic has changed: raise kArithmeticVersion, and put the new values here.
 TEST(Arithmetic, IsThatOfItsVersion) {
-  const std::map<std::string, uint64_t> digests = {{"avx512", 0}, {"avx2", 0}, {"portable", 0}};
+  const std::map<std::string, uint64_t> digests = {{"avx512", 6070782876324560108U},
+                                                   {"avx2", 9154439293264408332U},
+                                                   {"portable", 15859054183310031908U}};
   ASSERT_EQ(kArithmeticVersion, 1);
   for (const std::string& kernels : RunnableKernels()) {
     uint64_t digest = 0;

@@ -1,5 +1,6 @@
 """Hub names, against a stand-in for Hugging Face on this machine."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -32,7 +33,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             if self.server.stall and path.suffix == ".safetensors":
                 self.server.stalled.set()
-                self.rfile.read()
+                with contextlib.suppress(ConnectionResetError):
+                    self.rfile.read()
                 self.server.hung_up.set()
             else:
                 self.wfile.write(data)

@@ -38,6 +38,8 @@ def shell():
 def test_the_shell_outlives_errors_and_remembers(cache_dir):
     with shell() as press:
         assert "Error: " in press("SELECT nothing;\n")
+        assert "Error: " in press("BEGIN; SELECT 'x'::INT;\n")
+        assert "Error: " not in press("ROLLBACK;\n")
         press("CREATE TABLE t AS SELECT 'a;' AS x;\n")
         assert press("SELECT 6 * 7 FROM t\n").endswith("..> ")
         answer = press("WHERE AI.IF(x, threshold => 0); -- all\n")

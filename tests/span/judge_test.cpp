@@ -24,7 +24,8 @@ TEST(Wording, ThePlaceholderIsDroppedOnlyWhereItStandsAlone) {
   }
   EXPECT_EQ(Worded("Is {0} good?", {"d"}), "d|Is the document above good? Answer Yes or No.");
   EXPECT_EQ(Worded("{0} is good", {"d"}), "d|the document above is good. Answer Yes or No.");
-  EXPECT_EQ(Worded("Is it good: {0}", {"d"}), "d|Is it good: the document above. Answer Yes or No.");
+  EXPECT_EQ(Worded("Is it good: {0}", {"d"}),
+            "d|Is it good: the document above. Answer Yes or No.");
   EXPECT_EQ(Worded("{0}", {"d"}), "d|Answer Yes or No.");
 }
 
@@ -85,6 +86,19 @@ TEST_P(JudgeTest, AVisitHoldsItsDocumentsAndNothingOutlivesTheJudge) {
     EXPECT_EQ(engine_.runner().forest().Audit().held, LayOut(engine_, questions[1]).tokens.size());
   }
   EXPECT_EQ(engine_.runner().forest().Audit().held, 0);
+}
+
+TEST_P(JudgeTest, AVisitLeavesRoomForQuestions) {
+  std::vector<std::string> documents(60);
+  std::vector<Question> questions;
+  for (std::string& document : documents) {
+    document = std::to_string(questions.size()) + std::string(900, '7');
+    questions.push_back({&form_, {document, "a"}});
+  }
+  Judge judge(engine_, {});
+  Visit visit;
+  judge.Score({.questions = questions, .visit = &visit});
+  EXPECT_LE(engine_.runner().forest().Audit().held, engine_.Pages() * 9 / 10);
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, JudgeTest,

@@ -38,7 +38,8 @@ def no_weights(tmp_path, request):
 
 def add_tables(con):
     con.execute("""CREATE TABLE terms AS SELECT md5(range::VARCHAR)[:9] AS term FROM range(12);
-        CREATE TABLE docs AS SELECT range id, repeat(md5(range::VARCHAR), 9) AS text FROM range(30)""")
+        CREATE TABLE docs AS
+        SELECT range id, repeat(md5(range::VARCHAR), 9) AS text FROM range(30)""")
 
 
 @pytest.mark.parametrize("source", ["docs", "'{}/docs.csv'", "'{}/docs.parquet'", "'{}/docs.json'"])
@@ -83,7 +84,8 @@ def test_qwen3_on_an_h100_takes_the_published_time(no_weights):
     (no_weights / "config.json").write_text(json.dumps(config))
     with spanwise.connect(model=no_weights, explain_machine="h100", dollars_per_hour=3.6) as con:
         con.execute("""CREATE TABLE reviews AS
-            SELECT format('{:04}', range * 7919 % 5000) || repeat('7', 328) AS review FROM range(5000)""")
+            SELECT format('{:04}', range * 7919 % 5000) || repeat('7', 328) AS review
+            FROM range(5000)""")
         [plan] = operators(con, "FROM reviews WHERE AI.IF(PROMPT('Good? {0}', review))")
     seconds, dollars = re.fullmatch(
         r"(\S+) s and \$(\S+) on an H100", plan["Speed of light"]

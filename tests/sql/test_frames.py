@@ -10,7 +10,8 @@ from doors import TINY, one
 
 ROWS = {"id": [7, 3, 9, 5], "text": ["pear", None, "stone", "a long wall"]}
 QUERY = """SELECT id, AI.SCORE(PROMPT('Is {0} like {1}?', text, other)) AS score
-    FROM frame JOIN (VALUES ('it')) v(other) ON AI.IF(PROMPT('{0} {1}', text, other), threshold => 0)
+    FROM frame JOIN (VALUES ('it')) v(other)
+    ON AI.IF(PROMPT('{0} {1}', text, other), threshold => 0)
     ORDER BY id"""
 
 

@@ -28,10 +28,9 @@ def run(query, model=TINY, **settings):
         return one(con, query), stats(con)["model_calls"], stats(con)["stored_answers"]
 
 
-def stop_early(query, **settings):
-    with spanwise.connect(model=TINY, token_budget=5000, **settings) as con:
-        with pytest.raises(duckdb.Error, match="token_budget"):
-            one(con, query)
+def stop_early(query):
+    with pytest.raises(duckdb.Error, match="token_budget"):
+        run(query, token_budget=5000)
 
 
 def on_disk():
@@ -84,6 +83,14 @@ def test_answers_stay_until_their_transaction_commits():
         con.execute(f"BEGIN; CREATE TABLE t AS {scores(9)}")
         assert (stats(con)["model_calls"], stats(con)["stored_answers"]) == (0, 9)
         con.execute("COMMIT")
+    assert on_disk() == (0, 0)
+
+
+def test_a_script_is_one_job():
+    script = f"CREATE TABLE t AS {scores(9)}; SELECT * FROM t"
+    failure("sql", script + "ypo", "--model", TINY)
+    assert on_disk() == (9, 0)
+    output("sql", script, "--model", TINY)
     assert on_disk() == (0, 0)
 
 

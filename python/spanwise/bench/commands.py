@@ -68,7 +68,8 @@ def overhead(setup: Setup) -> Iterator[dict[str, str]]:
     documents = "(SELECT md5(range::VARCHAR) || repeat(' a word', 150) AS text FROM range({}))"
     terms = "(SELECT 'term ' || range AS term FROM range(4144))"
     queries = {
-        f"Filter of {rows:,} rows": f"{documents.format(rows)} WHERE AI.IF(PROMPT('Good? {{0}}', text))"
+        f"Filter of {rows:,} rows": f"{documents.format(rows)}"
+        " WHERE AI.IF(PROMPT('Good? {0}', text))"
         for rows in (setup.scaled(20_000), setup.scaled(200_000))
     } | {
         f"Join of {rows:,} by 4,144": f"{documents.format(rows)} JOIN {terms}"

@@ -15,10 +15,10 @@ from spanwise.bench.peer import Peer
 _SLOT_TOKENS = 6144
 
 
-def _request(port: int, path: str, body: dict[str, object] | None = None) -> None:
+def _request(port: int, body: dict[str, object]) -> None:
     connection = HTTPConnection("127.0.0.1", port)
     try:
-        connection.request("POST" if body else "GET", path, body and json.dumps(body))
+        connection.request("POST", "/completion", json.dumps(body))
         response = connection.getresponse()
         if response.status != 200:
             raise ConnectionError(f"llama.cpp's server answered {response.read()[:200]!r}")
@@ -30,7 +30,7 @@ def _request(port: int, path: str, body: dict[str, object] | None = None) -> Non
 def _ask(port: int, prompts: list[str], slot: int = -1) -> None:
     for prompt in prompts:
         options = {"n_predict": 1, "temperature": 0, "cache_prompt": True, "id_slot": slot}
-        _request(port, "/completion", {"prompt": prompt, **options})
+        _request(port, {"prompt": prompt, **options})
 
 
 @contextmanager
@@ -80,7 +80,7 @@ def by_document(peer: Peer, documents: list[list[str]]) -> tuple[float, int]:
 
 
 def by_predicate(peer: Peer, predicates: list[list[str]]) -> float:
-    """Each predicate over all its rows before the next, four requests at a time, default options."""
+    """Each predicate over all its rows before the next, four requests at a time."""
     with _serving(peer, "-c", 4 * _SLOT_TOKENS) as port, ThreadPoolExecutor(4) as pool:
         began = time.perf_counter()
         for prompts in predicates:

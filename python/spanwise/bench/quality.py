@@ -89,14 +89,16 @@ def matching(setup: Setup) -> Iterator[dict[str, str]]:
                 [str(setup.data_path()), setup.scaled(count)],
             )
             con.execute(
-                "CREATE OR REPLACE TABLE asked AS SELECT *, AI.SCORE(PROMPT(?, text, name)) AS score FROM asked",
+                "CREATE OR REPLACE TABLE asked AS"
+                " SELECT *, AI.SCORE(PROMPT(?, text, name)) AS score FROM asked",
                 [template],
             )
             [(rows, true, precision, recall, first)] = (
                 con.execute("""SELECT count(*), sum(truth::INT),
-                coalesce(avg(truth::INT) FILTER (score > 0.5), 0), avg((score > 0.5)::INT) FILTER (truth),
-                (SELECT avg(best) FROM (SELECT arg_max(truth::INT, (score, NOT truth)) AS best FROM asked
-                    GROUP BY id HAVING bool_or(truth))) FROM asked""").fetchall()
+                coalesce(avg(truth::INT) FILTER (score > 0.5), 0),
+                avg((score > 0.5)::INT) FILTER (truth),
+                (SELECT avg(best) FROM (SELECT arg_max(truth::INT, (score, NOT truth)) AS best
+                    FROM asked GROUP BY id HAVING bool_or(truth))) FROM asked""").fetchall()
             )
             yield {
                 "Model": setup.label,

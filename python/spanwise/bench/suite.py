@@ -47,7 +47,8 @@ _ABSTRACTS = "SELECT title || ' ' || abstract FROM read_csv($data || '/bc5cdr/do
 _PRODUCTS = "SELECT name || ': ' || description FROM read_csv($data || '/abt_buy/abt.csv')"
 # Each chat after its 4th, 8th and 12th message.
 _TRANSCRIPTS = """
-    SELECT array_to_string([m.role || ': ' || coalesce(m.content, '') FOR m IN messages[:turns]], chr(10))
+    SELECT array_to_string(
+        [m.role || ': ' || coalesce(m.content, '') FOR m IN messages[:turns]], chr(10))
     FROM read_json($data || '/tau_airline/transcripts.jsonl'), unnest([4, 8, 12]) u(turns)
     ORDER BY md5(id::VARCHAR), turns"""
 _PARTNERS = {

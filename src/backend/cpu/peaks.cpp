@@ -7,34 +7,40 @@
 namespace spanwise::cpu {
 namespace {
 
-// Each trial does `tasks` calls of work(), which returns how much it did.
+// Small enough that the threads of a trial end together.
+constexpr size_t kBlockBytes = 1 << 20;
+
+// One trial, of many calls of work(), which returns how much it did.
 template <class Work>
-double BestRate(ThreadPool& pool, int tasks, double seconds, const Work& work) {
-  double best = 0;
-  for (double spent = 0; spent < seconds;) {
-    std::atomic<double> amount = 0;
-    const Stopwatch watch;
-    pool.Run(tasks, [&](int /*task*/, int /*thread*/) { amount += work(); });
-    const double time = watch.Seconds();
-    best = std::max(best, amount / time);
-    spent += time;
-  }
-  return best;
+void RaiseRate(ThreadPool& pool, double& best, const Work& work) {
+  std::atomic<double> amount = 0;
+  const Stopwatch watch;
+  pool.Run(32 * pool.size(), [&](int /*task*/, int /*thread*/) { amount += work(); });
+  best = std::max(best, amount / watch.Seconds());
 }
 
 }  // namespace
 
 Peaks MeasurePeaks(const Kernels& kernels, ThreadPool& pool,
                    std::span<const std::span<const std::byte>> memory, double seconds) {
-  const int tasks = 16 * pool.size();
+  std::vector<std::span<const std::byte>> blocks;
+  for (const std::span<const std::byte> part : memory) {
+    for (size_t at = 0; at < part.size(); at += kBlockBytes) {
+      blocks.push_back(part.subspan(at, std::min(kBlockBytes, part.size() - at)));
+    }
+  }
   // Starting from the first, what was loaded last is out of the caches before it is read.
   std::atomic<size_t> next = 0;
-  const auto read = [&] {
-    return memory.empty() ? 0 : kernels.SpinReads(memory[next++ % memory.size()]);
-  };
-  return {.products = BestRate(pool, tasks, seconds / 3, [&] { return kernels.SpinProducts(); }),
-          .attention = BestRate(pool, tasks, seconds / 3, [&] { return kernels.SpinFloats(); }),
-          .bandwidth = BestRate(pool, tasks, seconds / 3, read)};
+  Peaks peaks;
+  // In turns, so that a moment in which something else has a core spoils none of the three.
+  const Stopwatch watch;
+  do {
+    RaiseRate(pool, peaks.products, [&] { return kernels.SpinProducts(); });
+    RaiseRate(pool, peaks.attention, [&] { return kernels.SpinFloats(); });
+    RaiseRate(pool, peaks.bandwidth,
+              [&] { return kernels.SpinReads(blocks[next++ % blocks.size()]); });
+  } while (watch.Seconds() < seconds);
+  return peaks;
 }
 
 }  // namespace spanwise::cpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <duckdb/execution/column_binding_resolver.hpp>
 #include <duckdb/planner/expression/bound_comparison_expression.hpp>
-#include <duckdb/planner/expression/bound_constant_expression.hpp>
 
 namespace spanwise {
 namespace {
@@ -36,6 +35,7 @@ void AddKey(Stage& join, const Expression& conjunct, const Bindings& partner_col
   }
   join.driver_keys.push_back(driver->Copy());
   join.partner_keys.push_back(partner->Copy());
+  join.null_can_match.push_back(type != duckdb::ExpressionType::COMPARE_EQUAL);
 }
 
 }  // namespace
@@ -49,8 +49,7 @@ std::vector<Expr*> Stage::Expressions() {
 }
 
 bool Stage::HasLateRows() const {
-  return join_type == JoinType::RIGHT || join_type == JoinType::OUTER ||
-         join_type == JoinType::RIGHT_SEMI || join_type == JoinType::RIGHT_ANTI;
+  return join_type == JoinType::RIGHT || join_type == JoinType::OUTER || OnlyFiltersPartners();
 }
 
 LogicalAi* LogicalAi::Of(LogicalOperator& op) {
@@ -93,7 +92,7 @@ void LogicalAi::AddOutputs(LogicalOperator& input) {
 void LogicalAi::Absorb(Planner& planner, LogicalOperator& op) {
   const Bindings columns = op.GetColumnBindings();
   if (op.type == Operator::LOGICAL_FILTER) {
-    for (Expr& conjunct : TakeConjuncts(op)) AddFilter(planner, std::move(conjunct));
+    AddFilter(planner, TakeConjuncts(op));
     KeepOutputs(columns);
     return;
   }
@@ -128,30 +127,32 @@ bool LogicalAi::TryFilterDriver(const Planner& planner, const Expression& predic
       !ReadsOnly(predicate, children[0]->GetColumnBindings())) {
     return false;
   }
-  Expr early = Harmless(predicate.Copy());
-  if (predicate.CanThrow()) {
-    early = duckdb::BoundComparisonExpression::Create(
-        duckdb::ExpressionType::COMPARE_DISTINCT_FROM, std::move(early),
-        duckdb::make_uniq<duckdb::BoundConstantExpression>(duckdb::Value::BOOLEAN(false)));
-  }
-  children[0] = Filtered(std::move(children[0]), std::move(early));
+  children[0] = Filtered(std::move(children[0]),
+                         predicate.CanThrow() ? Lenient(predicate) : predicate.Copy());
   return !predicate.CanThrow();
 }
 
-void LogicalAi::AddFilter(Planner& planner, Expr predicate) {
-  predicate = Inlined(std::move(predicate));
-  if (TryFilterDriver(planner, *predicate)) return;
-  // A row that is dropped needs no computations.
-  const duckdb::column_binding_set_t read = ColumnsIn(*predicate);
-  auto place = stages.end();
-  while (planner.rewrites.Has(Rewrite::kOrderPredicates) && place != stages.begin() &&
-         place[-1].kind == Stage::Kind::kCompute && !read.contains(place[-1].column)) {
-    --place;
+void LogicalAi::AddFilter(Planner& planner, duckdb::vector<Expr> conjuncts) {
+  for (Expr& conjunct : conjuncts) conjunct = Inlined(std::move(conjunct));
+  std::erase_if(conjuncts,
+                [&](const Expr& conjunct) { return TryFilterDriver(planner, *conjunct); });
+  // The predicates of one stage may run in any order.
+  if (std::ranges::any_of(conjuncts, [](const Expr& conjunct) { return MayFail(*conjunct); })) {
+    stages.emplace_back();
+    for (Expr& conjunct : conjuncts) InsertPredicate(planner, stages.back(), std::move(conjunct));
+    return;
   }
-  // Nor may a predicate that can throw get ahead of an earlier filter's.
-  const bool joins_last = place != stages.begin() && place[-1].kind == Stage::Kind::kFilter &&
-                          (Asks(*predicate) || !predicate->CanThrow());
-  InsertPredicate(planner, joins_last ? place[-1] : *stages.emplace(place), std::move(predicate));
+  for (Expr& conjunct : conjuncts) {
+    // A row that is dropped needs no computations.
+    const duckdb::column_binding_set_t read = ColumnsIn(*conjunct);
+    auto place = stages.end();
+    while (planner.rewrites.Has(Rewrite::kOrderPredicates) && place != stages.begin() &&
+           place[-1].kind == Stage::Kind::kCompute && !read.contains(place[-1].column)) {
+      --place;
+    }
+    const bool joins_last = place != stages.begin() && place[-1].kind == Stage::Kind::kFilter;
+    InsertPredicate(planner, joins_last ? place[-1] : *stages.emplace(place), std::move(conjunct));
+  }
 }
 
 Expr LogicalAi::AddComputation(Planner& planner, Expr expression) {

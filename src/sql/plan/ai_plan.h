@@ -38,6 +38,7 @@ struct Stage {
   size_t input = 0;
   duckdb::vector<Expr> driver_keys;
   duckdb::vector<Expr> partner_keys;
+  std::vector<bool> null_can_match;
 
   // Estimates: the rows that arrive, and the pairs that a join makes of them.
   double rows = 0;
@@ -49,6 +50,10 @@ struct Stage {
   bool HasLateRows() const;
   // Whether it is a join that gives each row of the driver at most once, and nothing else.
   bool OnlyFilters() const { return join_type == JoinType::SEMI || join_type == JoinType::ANTI; }
+  // The same, for its partners.
+  bool OnlyFiltersPartners() const {
+    return join_type == JoinType::RIGHT_SEMI || join_type == JoinType::RIGHT_ANTI;
+  }
 };
 
 struct RowLimit {
@@ -74,7 +79,7 @@ class LogicalAi final : public duckdb::LogicalExtensionOperator {
   static LogicalAi* Of(LogicalOperator& op);
 
   // Each takes expressions over the operator's present outputs.
-  void AddFilter(Planner& planner, Expr predicate);
+  void AddFilter(Planner& planner, duckdb::vector<Expr> conjuncts);
   // Returns a new output.
   Expr AddComputation(Planner& planner, Expr expression);
   void AddJoin(Planner& planner, JoinType join_type, Plan partners, duckdb::vector<Expr> conjuncts);

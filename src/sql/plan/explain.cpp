@@ -9,7 +9,6 @@
 #include "engine/cost_model.h"
 #include "span/wording.h"
 #include "sql/connection.h"
-#include "sql/run/window.h"
 
 namespace spanwise {
 namespace {

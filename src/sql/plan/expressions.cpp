@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <duckdb/planner/expression/bound_cast_expression.hpp>
 #include <duckdb/planner/expression/bound_columnref_expression.hpp>
+#include <duckdb/planner/expression/bound_comparison_expression.hpp>
+#include <duckdb/planner/expression/bound_constant_expression.hpp>
 #include <duckdb/planner/expression/bound_operator_expression.hpp>
 #include <duckdb/planner/expression_iterator.hpp>
 #include <duckdb/planner/logical_operator_visitor.hpp>
@@ -75,6 +77,16 @@ bool IsUnsteady(const Expression& expression) {
 
 bool IsUnsteady(LogicalOperator& op) { return AnyExpression(op, IsUnsteady); }
 
+bool MayFail(const Expression& expression) {
+  if (!Asks(expression)) return expression.CanThrow();
+  bool found = false;
+  ExpressionIterator::EnumerateChildren(
+      expression, [&](const Expression& child) { found = found || MayFail(child); });
+  return found;
+}
+
+bool MayFail(LogicalOperator& op) { return AnyExpression(op, MayFail); }
+
 duckdb::column_binding_set_t ColumnsIn(const Expression& expression) {
   duckdb::column_binding_set_t columns;
   ExpressionIterator::VisitExpression<duckdb::BoundColumnRefExpression>(
@@ -110,6 +122,12 @@ Expr Harmless(Expr expression) {
       duckdb::ExpressionType::OPERATOR_TRY, expression->GetReturnType());
   attempt->GetChildrenMutable().push_back(std::move(expression));
   return attempt;
+}
+
+Expr Lenient(const Expression& predicate) {
+  return duckdb::BoundComparisonExpression::Create(
+      duckdb::ExpressionType::COMPARE_DISTINCT_FROM, Harmless(predicate.Copy()),
+      duckdb::make_uniq<duckdb::BoundConstantExpression>(duckdb::Value::BOOLEAN(false)));
 }
 
 Expr AsText(duckdb::ClientContext& context, const Expression& expression) {

@@ -40,6 +40,11 @@ void ForEachCall(
 bool IsUnsteady(const Expression& expression);
 bool IsUnsteady(LogicalOperator& op);
 
+// Whether some row could make it throw, apart from its calls. It must then never meet a row that
+// the query has dropped before it.
+bool MayFail(const Expression& expression);
+bool MayFail(LogicalOperator& op);
+
 duckdb::column_binding_set_t ColumnsIn(const Expression& expression);
 // Whether it reads no other columns than these.
 bool ReadsOnly(const Expression& expression, const Bindings& columns);
@@ -49,6 +54,8 @@ Expr ColumnAt(const ColumnBinding& binding, const duckdb::LogicalType& type);
 Expr Substitute(Expr expression, const std::function<Expr(const ColumnBinding&)>& replacement);
 // NULL where `expression` would throw.
 Expr Harmless(Expr expression);
+// False only where `predicate` is false without throwing.
+Expr Lenient(const Expression& predicate);
 // It as text, harmlessly.
 Expr AsText(duckdb::ClientContext& context, const Expression& expression);
 

@@ -73,6 +73,8 @@ class Region {
     while (relations_.size() > 1) Join(Choose());
     Relation& all = relations_.front();
     Filter(all, true);
+    for (Expr& conjunct : last_) all.plan = Filtered(std::move(all.plan), std::move(conjunct));
+    if (LogicalAi::CanFuse(planner_, *all.plan)) LogicalAi::Over(planner_, all.plan);
     if (LogicalAi* ai = LogicalAi::Of(*all.plan)) ai->KeepOutputs(columns);
     return WithColumns(std::move(all.plan), columns);
   }
@@ -81,7 +83,13 @@ class Region {
   bool On(Rewrite rewrite) const { return planner_.rewrites.Has(rewrite); }
 
   void Flatten(Plan op) {
-    const bool descends = !IsUnsteady(*op) && On(Rewrite::kOrderPredicates);
+    // A cheap filter that may fail can go early as a lenient copy, and again last as itself.
+    const bool guarded = MayFail(*op) && std::ranges::any_of(op->children, [](const Plan& c) {
+                           return IsAiRegion(*c);
+                         });
+    const bool copies =
+        guarded && op->type == Operator::LOGICAL_FILTER && !Asks(*op) && !IsUnsteady(*op);
+    const bool descends = !IsUnsteady(*op) && On(Rewrite::kOrderPredicates) && (copies || !guarded);
     for (Plan& child : op->children) {
       if (descends && IsAiRegion(*child) && !IsUnsteady(*child)) {
         Flatten(std::move(child));
@@ -92,7 +100,11 @@ class Region {
       const double rows = planner_.RowsOf(*child);
       relations_.push_back({std::move(child), columns, rows});
     }
-    for (Expr& conjunct : TakeConjuncts(*op)) conjuncts_.push_back(std::move(conjunct));
+    for (Expr& conjunct : TakeConjuncts(*op)) {
+      const bool waits = copies && conjunct->CanThrow();
+      if (waits && !conjunct->IsVolatile()) conjuncts_.push_back(Lenient(*conjunct));
+      (waits ? last_ : conjuncts_).push_back(std::move(conjunct));
+    }
   }
 
   template <class Test>
@@ -114,9 +126,9 @@ class Region {
       relation.plan = Filtered(std::move(relation.plan), std::move(cheap));
     }
     if (!with_calls) return;
-    for (Expr& call : Take(decides)) {
+    if (duckdb::vector<Expr> calls = Take(decides); !calls.empty()) {
       LogicalAi& ai = LogicalAi::Over(planner_, relation.plan);
-      ai.AddFilter(planner_, std::move(call));
+      ai.AddFilter(planner_, std::move(calls));
       relation.rows = ai.EstimateRows(planner_);
     }
   }
@@ -209,6 +221,7 @@ class Region {
   const std::function<void(Plan&)>& lift_;
   std::list<Relation> relations_;
   std::vector<Expr> conjuncts_;
+  std::vector<Expr> last_;
 };
 
 }  // namespace

@@ -46,15 +46,22 @@ void SortFirst(Planner& planner, Plan& plan) {
   plan = std::move(limit);
 }
 
+// Whether it may give rows, or know that it has enough, before its first input ends.
+bool MayStream(const LogicalOperator& op) {
+  if (op.type == Operator::LOGICAL_AGGREGATE_AND_GROUP_BY) return op.expressions.empty();
+  constexpr std::array kTypes = {Operator::LOGICAL_FILTER, Operator::LOGICAL_CROSS_PRODUCT,
+                                 Operator::LOGICAL_UNNEST, Operator::LOGICAL_WINDOW,
+                                 Operator::LOGICAL_DISTINCT};
+  return IsJoin(op) || std::ranges::count(kTypes, op.type) > 0;
+}
+
 void Push(Planner& planner, Plan& plan, std::optional<RowLimit> wanted) {
   if (plan->type == Operator::LOGICAL_TOP_N) SortFirst(planner, plan);
   LogicalAi* ai = LogicalAi::Of(*plan);
   if (ai) ai->limit = wanted;
   const bool passes_all = plan->type == Operator::LOGICAL_PROJECTION ||
                           (plan->type == Operator::LOGICAL_FILTER && plan->expressions.empty());
-  const bool streams = ai || IsJoin(*plan) || plan->type == Operator::LOGICAL_FILTER ||
-                       plan->type == Operator::LOGICAL_CROSS_PRODUCT ||
-                       plan->type == Operator::LOGICAL_UNNEST;
+  const bool streams = ai || MayStream(*plan);
   if (plan->type == Operator::LOGICAL_LIMIT) {
     wanted = LimitOf(plan->Cast<duckdb::LogicalLimit>());
   } else if (wanted && !passes_all) {

@@ -154,9 +154,8 @@ void StopAtFirstMatch(LogicalOperator& plan) {
 
 void SinkOrdinaryTests(Plan& plan) {
   for (Plan& child : plan->children) SinkOrdinaryTests(child);
-  if (!IsJoin(*plan) || Asks(*plan) || IsUnsteady(*plan)) return;
-  const bool single = plan->Cast<duckdb::LogicalJoin>().join_type == JoinType::SINGLE;
-  if (const auto side = TestedInput(*plan); side || single) SinkTest(plan, side.value_or(0));
+  const std::optional<size_t> side = TestedInput(*plan);
+  if (side && !Asks(*plan) && !IsUnsteady(*plan) && !MayFail(*plan)) SinkTest(plan, *side);
 }
 
 }  // namespace spanwise

@@ -12,7 +12,7 @@ void JoinExistsSubqueries(duckdb::ClientContext& context, LogicalOperator& plan)
 // After it: makes a semi join of an AI join whose rows only mark whether there are any.
 void StopAtFirstMatch(LogicalOperator& plan);
 
-// Moves an ordinary semi, anti, mark or single join, such as that of `id IN (SELECT …)`, beneath
+// Moves an ordinary semi, anti or mark join, such as that of `id IN (SELECT …)`, beneath
 // the calls on the rows that it tests.
 void SinkOrdinaryTests(Plan& plan);
 

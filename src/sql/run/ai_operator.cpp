@@ -17,16 +17,10 @@ namespace {
 
 using Description = duckdb::InsertionOrderPreservingMap<std::string>;
 
-// Shared by the pipelines that feed one operator, as those of a UNION do.
-struct SharedAiState final : duckdb::GlobalOperatorState {
-  std::mutex mutex;
-  std::deque<Matches> matches;
-  Stats stats;
-};
-
 struct AiState final : duckdb::OperatorState {
   std::optional<ProgramRun> run;
   bool working = false;
+  Stats stats;
   // What the last chunk points into.
   Rows given;
 };
@@ -83,7 +77,7 @@ class PhysicalAi final : public duckdb::PhysicalOperator {
   duckdb::unique_ptr<duckdb::GlobalOperatorState> GetGlobalOperatorState(
       duckdb::ClientContext& context) const override {
     ConnectionState::Of(context).MarkAiQuery();
-    return duckdb::make_uniq<SharedAiState>();
+    return duckdb::make_uniq<duckdb::GlobalOperatorState>();
   }
   duckdb::unique_ptr<duckdb::OperatorState> GetOperatorState(
       duckdb::ExecutionContext& /*context*/) const override {
@@ -134,13 +128,9 @@ class PhysicalAi final : public duckdb::PhysicalOperator {
 
  private:
   void Begin(duckdb::ClientContext& context, std::optional<ProgramRun>& run) const {
-    auto& shared = op_state->Cast<SharedAiState>();
-    const std::lock_guard guard(shared.mutex);
-    std::vector<ProgramRun::Side> sides;
+    std::vector<Partners*> sides;
     for (size_t i = 1; i < children.size(); ++i) {
-      const Partners& partners = children[i].get().Cast<PhysicalPartners>().partners();
-      if (shared.matches.size() < i) shared.matches.emplace_back(partners.rows->size());
-      sides.push_back({partners, shared.matches[i - 1]});
+      sides.push_back(&children[i].get().Cast<PhysicalPartners>().partners());
     }
     run.emplace(context, program_, std::move(sides));
   }
@@ -151,27 +141,24 @@ class PhysicalAi final : public duckdb::PhysicalOperator {
     state.given = Translating<duckdb::ExecutorException>([&] { return state.run->Next(); });
     if (state.given) chunk.Reference(*state.given);
     if (context.thread.profiler.OperatorMetricsIsInitialized(*this)) {
-      context.thread.profiler.GetOperatorMetrics(*this).SetExtraInfo(
-          Actuals(before, state.run->tally().Snapshot()));
+      state.stats.Add(state.run->tally().Snapshot().Since(before));
+      context.thread.profiler.GetOperatorMetrics(*this).SetExtraInfo(Actuals(state.stats));
     }
     return state.given != nullptr;
   }
 
   // For EXPLAIN ANALYZE, whose box for an extension's operator does not have its name.
-  Description Actuals(const Stats& before, const Stats& after) const {
-    auto& shared = op_state->Cast<SharedAiState>();
-    const std::lock_guard guard(shared.mutex);
-    shared.stats.Add(after.Since(before));
+  Description Actuals(const Stats& stats) const {
     Description lines;
     lines["Operator"] = name_;
     for (const auto& [label, text] : description_) lines[label] = text;
-    lines["Model calls"] = FormatCount(shared.stats.model_calls);
-    lines["Stored answers"] = FormatCount(shared.stats.stored_answers);
-    lines["Fresh tokens"] = FormatCount(shared.stats.fresh_tokens) + " of " +
-                            FormatCount(shared.stats.requested_tokens);
-    lines["Regret tokens"] = FormatCount(shared.stats.regret_tokens);
-    lines["Model time"] = FormatDuration(shared.stats.model_seconds) + ", at the speed of light " +
-                          FormatDuration(shared.stats.speed_of_light_seconds);
+    lines["Model calls"] = FormatCount(stats.model_calls);
+    lines["Stored answers"] = FormatCount(stats.stored_answers);
+    lines["Fresh tokens"] =
+        FormatCount(stats.fresh_tokens) + " of " + FormatCount(stats.requested_tokens);
+    lines["Regret tokens"] = FormatCount(stats.regret_tokens);
+    lines["Model time"] = FormatDuration(stats.model_seconds) + ", at the speed of light " +
+                          FormatDuration(stats.speed_of_light_seconds);
     return lines;
   }
 
@@ -243,7 +230,8 @@ duckdb::PhysicalOperator& LogicalAi::CreatePlan(duckdb::ClientContext& /*context
   for (Stage& stage : program.stages) {
     if (stage.kind != Stage::Kind::kJoin) continue;
     inputs.push_back(&generator.Make<PhysicalPartners>(generator.CreatePlan(*children[stage.input]),
-                                                       std::move(stage.partner_keys)));
+                                                       std::move(stage.partner_keys),
+                                                       stage.null_can_match));
   }
   duckdb::PhysicalOperator& op = generator.Make<PhysicalAi>(*this, name, std::move(program));
   for (duckdb::PhysicalOperator* input : inputs) op.children.push_back(*input);

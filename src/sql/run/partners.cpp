@@ -28,10 +28,11 @@ std::vector<std::span<const duckdb::sel_t>> Partners::Candidates(duckdb::DataChu
 }
 
 PhysicalPartners::PhysicalPartners(duckdb::PhysicalPlan& plan, duckdb::PhysicalOperator& input,
-                                   duckdb::vector<Expr> keys)
+                                   duckdb::vector<Expr> keys, std::vector<bool> null_can_match)
     : PhysicalOperator(plan, duckdb::PhysicalOperatorType::EXTENSION, input.types,
                        input.estimated_cardinality),
-      keys_(std::move(keys)) {
+      keys_(std::move(keys)),
+      null_can_match_(std::move(null_can_match)) {
   children.push_back(input);
 }
 
@@ -55,8 +56,16 @@ duckdb::SinkResultType PhysicalPartners::Sink(duckdb::ExecutionContext& context,
   duckdb::ExpressionExecutor executor(context.client);
   for (const Expr& key : keys_) executor.AddExpression(*key);
   executor.Execute(chunk, *keys);
-  auto number = static_cast<duckdb::sel_t>(state.rows->size());
-  for (const duckdb::hash_t hash : HashesOf(*keys)) state.buckets[hash].push_back(number++);
+  const std::vector<duckdb::hash_t> hashes = HashesOf(*keys);
+  keys->Flatten();
+  for (size_t row = 0; row < chunk.size(); ++row) {
+    bool can_match = true;
+    for (size_t key = 0; key < keys_.size(); ++key) {
+      can_match &= null_can_match_[key] || !duckdb::FlatVector::IsNull(keys->data[key], row);
+    }
+    if (can_match) state.buckets[hashes[row]].push_back(state.matched.size());
+    state.matched.emplace_back();
+  }
   AppendRows(*state.rows, chunk);
   return duckdb::SinkResultType::NEED_MORE_INPUT;
 }

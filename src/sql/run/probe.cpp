@@ -18,10 +18,8 @@ size_t Probe::pairs_left() const {
 }
 
 void Probe::TakePairs(size_t most, RowNumbers& rows, RowNumbers& partners) {
-  const JoinType type = join_.stage.join_type;
   const bool row_stops = join_.first_match && join_.stage.OnlyFilters();
-  const bool partner_stops =
-      join_.first_match && (type == JoinType::RIGHT_SEMI || type == JoinType::RIGHT_ANTI);
+  const bool partner_stops = join_.first_match && join_.stage.OnlyFiltersPartners();
   for (size_t visited = 0; visited < waiting_.size(); ++visited) {
     auto& waiting = waiting_[turn_];
     // A row that can stop gets one partner in each round at first, and more as its chances fade, so
@@ -29,7 +27,7 @@ void Probe::TakePairs(size_t most, RowNumbers& rows, RowNumbers& partners) {
     const size_t share = row_stops ? std::max<size_t>(tried_[turn_] / 4, 1) : most;
     const size_t count = std::min({waiting.size(), share, most});
     // A row's partners stay together. One that may match now is not offered to the next row yet.
-    const auto offered = [&](duckdb::sel_t partner) { return !join_.matches[partner]; };
+    const auto offered = [&](duckdb::sel_t partner) { return !join_.partners.matched[partner]; };
     const auto repeats = [&](duckdb::sel_t partner) {
       return offered(partner) && std::ranges::find(partners, partner) != partners.end();
     };
@@ -59,7 +57,7 @@ Rows Probe::Next(size_t most_pairs) {
   const RowNumbers passed = join_.condition.Select(*pairs);
   for (const duckdb::sel_t pair : passed) {
     matched_[rows[pair]] = true;
-    join_.matches[partners[pair]] = true;
+    if (join_.stage.HasLateRows()) join_.partners.Mark(partners[pair]);
     if (join_.first_match && join_.stage.OnlyFilters()) waiting_[rows[pair]] = {};
   }
   const JoinType type = join_.stage.join_type;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <span>
 #include <vector>
 
@@ -9,17 +8,13 @@
 
 namespace spanwise {
 
-// Which partners have matched any row so far. Several threads may mark them.
-using Matches = std::vector<std::atomic<bool>>;
-
 // Some rows' way through one join. Their pairs are made a batch at a time, and never stored.
 class Probe {
  public:
   struct Join {
     const Stage& stage;
-    const Partners& partners;
+    Partners& partners;
     Conjunction& condition;
-    Matches& matches;
     // Whether a semi or anti join stops asking about a row once it has a match.
     bool first_match;
   };

@@ -19,7 +19,7 @@ bool HasRivalPredicates(const Stage& stage) {
 }  // namespace
 
 ProgramRun::ProgramRun(duckdb::ClientContext& context, const Program& program,
-                       std::vector<Side> sides)
+                       std::vector<Partners*> sides)
     : program_(program),
       sides_(std::move(sides)),
       place_{context, ConnectionState::Of(context).Run(context)},
@@ -55,6 +55,9 @@ bool ProgramRun::IsFull() const {
 }
 
 bool ProgramRun::IsSatisfied() const {
+  if (program_.stages.back().OnlyFiltersPartners() && place_.Has(Rewrite::kFirstMatch)) {
+    return sides_.back()->matched_count == sides_.back()->matched.size();
+  }
   return program_.limit && program_.limit->exact && rows_given_ >= program_.limit->rows;
 }
 
@@ -117,8 +120,8 @@ void ProgramRun::OpenWindow() {
       first.join_type != JoinType::ANTI) {
     RowNumbers kept;
     for (const auto part : InChunks(numbers)) {
-      const auto candidates = sides_.front().partners.Candidates(
-          *steps_[0].evaluator->Evaluate(*PickRows(*input_, part)));
+      const auto candidates =
+          sides_.front()->Candidates(*steps_[0].evaluator->Evaluate(*PickRows(*input_, part)));
       for (size_t i = 0; i < part.size(); ++i) {
         if (!candidates[i].empty()) kept.push_back(part[i]);
       }
@@ -135,7 +138,7 @@ void ProgramRun::BeginGroup() {
   const Window::Group group = window_->Take(most_group_rows_);
   most_group_rows_ = std::min(2 * most_group_rows_, kChunkRows);
   group_rows_ = group.numbers.size();
-  const double pairs = sides_.empty() ? 0 : sides_.front().partners.MeanCandidates();
+  const double pairs = sides_.empty() ? 0 : sides_.front()->MeanCandidates();
   place_.run->progress().BeginPart(
       int64_t(group_rows_), group.tokens + double(group_rows_) * pairs * program_.pair_tokens,
       tally());
@@ -155,8 +158,7 @@ void ProgramRun::Push(size_t stage, Rows rows) {
       rows = Beside(std::move(rows), std::move(values));
       continue;
     }
-    const Side& side = sides_[plan.input - 1];
-    const Probe::Join join = {plan, side.partners, *step.condition, side.matches,
+    const Probe::Join join = {plan, *sides_[plan.input - 1], *step.condition,
                               place_.Has(Rewrite::kFirstMatch)};
     probes_.emplace_back(stage, Probe(join, std::move(rows), *values));
     return;
@@ -165,15 +167,18 @@ void ProgramRun::Push(size_t stage, Rows rows) {
 }
 
 Rows ProgramRun::LateRows(size_t& next) {
-  const Side& side = sides_.back();
+  Partners& side = *sides_.back();
   const bool wanted = program_.stages.back().join_type == JoinType::RIGHT_SEMI;
   RowNumbers numbers;
-  for (; next < side.matches.size() && numbers.size() < kChunkRows; ++next) {
-    if (side.matches[next] == wanted) numbers.push_back(static_cast<duckdb::sel_t>(next));
+  for (; next < side.matched.size() && numbers.size() < kChunkRows; ++next) {
+    if (side.matched[next].exchange(false) == wanted)
+      numbers.push_back(static_cast<duckdb::sel_t>(next));
   }
+  // A recursive query may use the partners again.
+  side.matched_count = 0;
   if (numbers.empty()) return nullptr;
-  return outputs_.Evaluate(*Beside(NullRows(program_.last_join_types, numbers.size()),
-                                   PickRows(*side.partners.rows, numbers)));
+  return outputs_.Evaluate(
+      *Beside(NullRows(program_.last_join_types, numbers.size()), PickRows(*side.rows, numbers)));
 }
 
 void ProgramRun::Emit(Rows rows) {

@@ -33,13 +33,8 @@ struct Program {
 // Takes one stream of driver rows through a program. For one thread at a time.
 class ProgramRun {
  public:
-  struct Side {
-    const Partners& partners;
-    Matches& matches;
-  };
-
   // There is a side for each join, in order.
-  ProgramRun(duckdb::ClientContext& context, const Program& program, std::vector<Side> sides);
+  ProgramRun(duckdb::ClientContext& context, const Program& program, std::vector<Partners*> sides);
 
   void Add(duckdb::DataChunk& input);
   void EndInput();
@@ -47,7 +42,8 @@ class ProgramRun {
   bool IsFull() const;
   // Works until there are rows to give. Null once all that were added are done.
   Rows Next();
-  // Whether a LIMIT has all that it will read.
+  // Whether more rows could change nothing: a LIMIT has all that it will read, or every partner
+  // that is sought has been found.
   bool IsSatisfied() const;
 
   // Once every stream has ended: what the last join gives of its partners from `next` on, which
@@ -72,7 +68,7 @@ class ProgramRun {
   size_t StillWanted(size_t tried) const;
 
   const Program& program_;
-  const std::vector<Side> sides_;
+  const std::vector<Partners*> sides_;
   Workplace place_;
   std::vector<Step> steps_;
   Evaluator outputs_;

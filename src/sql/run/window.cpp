@@ -6,12 +6,6 @@
 
 namespace spanwise {
 
-// Enough that later questions, which go to the survivors only, still fill steps.
-int64_t GroupTokens(const Engine& engine, int pages) {
-  return std::min(int64_t{pages} * 3 / 4,
-                  int64_t{32} * std::max(engine.settings().step_tokens, 512));
-}
-
 Window::Window(Workplace& place, const Setup& setup, duckdb::DataChunk& rows,
                const RowNumbers& numbers)
     : question_tokens_(setup.question_tokens) {

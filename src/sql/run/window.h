@@ -6,10 +6,6 @@
 
 namespace spanwise {
 
-// The most tokens that the documents in hand may take. The rest of KV memory is for their
-// questions.
-int64_t GroupTokens(const Engine& engine, int pages);
-
 // Some rows of the driver, sorted so that documents that begin alike are neighbours, and handed out
 // in groups whose documents fit in KV memory together.
 class Window {
