@@ -1,5 +1,6 @@
 """Runs SQL statements for the command line."""
 
+import re
 import shutil
 import sys
 import tempfile
@@ -26,6 +27,32 @@ def _begin_job(con: duckdb.DuckDBPyConnection) -> dict[str, float] | None:
     return _totals(con)
 
 
+def _blame_untidy_csv(sql: str, message: str) -> None:
+    """DuckDB reports a CSV file whose header it did not find as a missing column."""
+    if not re.search("Referenced column|does not have a column|when sniffing", message):
+        return
+    for name in re.findall(r"(?i)'([^']+\.[ct]sv)'(?!\s*,\s*\w+\s*:?=)", sql):
+        if not Path(name).is_file():
+            continue
+        try:
+            with duckdb.connect() as con:
+                columns = con.read_csv(name).columns
+        except duckdb.InvalidInputException:
+            if "when sniffing" not in message:
+                continue
+            raise Error(
+                f"{name} mixes kinds of line ends, has stray quotes, or is not UTF-8. "
+                f"Save it again, or try read_csv('{name}', strict_mode = false)."
+            ) from None
+        if len(columns) == 1 or any(re.fullmatch(r"column\d+", column) for column in columns):
+            raise Error(
+                f"{message.splitlines()[0].removeprefix('Binder Error: ')} {name} was read with "
+                f"the columns {columns}. If lines stand above its header, use read_csv('{name}', "
+                "skip = N). If some lines have other fields than the rest, or only spaces, remove "
+                "them."
+            ) from None
+
+
 def run(
     con: duckdb.DuckDBPyConnection, script: str, style: str | None, file: Path | None
 ) -> tuple[int, dict[str, float]]:
@@ -41,11 +68,15 @@ def run(
         held, rows = Path(scratch, "result"), None
         before, start = _begin_job(con), time.monotonic()
         for statement in statements:
-            if statement.type == duckdb.StatementType.SELECT:
-                # A relation over the SELECT itself would bind it again, and find a pipe drained.
-                rows = write(con.sql("CALL query(?)", params=[statement.query]), held)
-            elif (result := con.sql(statement)).columns not in (["Count"], ["Success"]):
-                rows = write(result, held)
+            try:
+                if statement.type == duckdb.StatementType.SELECT:
+                    # A relation over the SELECT would bind it again, and find a pipe drained.
+                    rows = write(con.sql("CALL query(?)", params=[statement.query]), held)
+                elif (result := con.sql(statement)).columns not in (["Count"], ["Success"]):
+                    rows = write(result, held)
+            except (duckdb.BinderException, duckdb.InvalidInputException) as error:
+                _blame_untidy_csv(statement.query, str(error))
+                raise
         after = _totals(con)
         stats = {name: total - (before or after)[name] for name, total in after.items()}
         stats["seconds"] = time.monotonic() - start - stats["load_seconds"]

@@ -1,7 +1,7 @@
 """The interactive SQL shell."""
 
 import contextlib
-import os
+import json
 import readline
 import sys
 from collections.abc import Callable
@@ -20,12 +20,21 @@ def is_complete(text: str) -> bool:
     return len(tokens) > 1 and data[tokens[-1] :] == b"0" and data[tokens[-2]] == ord(";")
 
 
+def _remember(text: str, history: Path) -> None:
+    # A shell is still of use where nothing can be written.
+    with contextlib.suppress(OSError):
+        history.parent.mkdir(0o700, parents=True, exist_ok=True)
+        history.touch(0o600)
+        with history.open("a") as file:
+            print(json.dumps({"version": 1, "sql": text}), file=file)
+
+
 def run(execute: Callable[[str], object], history: Path) -> None:
     """Gives `execute` each statement, until Ctrl-D or .quit."""
     readline.set_auto_history(False)
-    readline.set_history_length(_HISTORY_LINES)
-    with contextlib.suppress(OSError):
-        readline.read_history_file(history)
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        for entry in history.read_bytes().splitlines()[-_HISTORY_LINES:]:
+            readline.add_history(json.loads(entry)["sql"])
     print("End a statement with ; and leave with Ctrl-D.", file=sys.stderr)
     text = ""
     while True:
@@ -43,10 +52,6 @@ def run(execute: Callable[[str], object], history: Path) -> None:
         text = f"{text}\n{line}".lstrip()
         if is_complete(text):
             readline.add_history(text)
-            # A shell is still of use where nothing can be written.
-            with contextlib.suppress(OSError):
-                history.parent.mkdir(0o700, parents=True, exist_ok=True)
-                os.close(os.open(history, os.O_CREAT, 0o600))
-                readline.append_history_file(1, history)
+            _remember(text, history)
             execute(text)
             text = ""

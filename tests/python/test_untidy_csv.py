@@ -1,0 +1,39 @@
+"""A CSV file as people save it gives the clean file's result, or a message that names the cause."""
+
+import pytest
+
+from doors import TINY, failure, output
+
+CLEAN = "id,text\n1,a pear\n2,a stone wall\n3,the road\n"
+
+
+@pytest.fixture
+def ask(tmp_path):
+    def run(door, text, source="'rows.csv'"):
+        (tmp_path / "rows.csv").write_bytes(text.encode())
+        query = f"SELECT id AS n, AI.SCORE(PROMPT('Good? {{0}}', text)) AS score FROM {source}"
+        return door("sql", query, "--model", TINY, cwd=tmp_path)
+
+    return run
+
+
+def test_other_spellings_give_the_same_result(ask):
+    expected = ask(output, CLEAN)
+    assert ask(output, "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n")) == expected
+    assert ask(output, CLEAN.replace("id,text", "ID,Text").replace("\n2", "\n\n2")) == expected
+
+
+def test_a_title_is_named_and_the_way_out_works(ask):
+    titled = "Fruit report\nMade on 1 May, by hand, twice\n\n" + CLEAN
+    assert "above its header" in ask(failure, titled)
+    assert ask(output, titled, "read_csv('rows.csv', skip = 3)") == ask(output, CLEAN)
+
+
+def test_mixed_line_ends_are_named_and_the_way_out_works(ask):
+    mixed = CLEAN.replace("wall\n", "wall\r\n")
+    assert "line ends" in ask(failure, mixed)
+    assert ask(output, mixed, "read_csv('rows.csv', strict_mode = false)") == ask(output, CLEAN)
+
+
+def test_a_line_of_spaces_is_named(ask):
+    assert "only spaces" in ask(failure, CLEAN.replace("\n2", "\n   \n2"))
