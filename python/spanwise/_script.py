@@ -34,6 +34,8 @@ def _blame_untidy_csv(sql: str, message: str) -> None:
     for name in re.findall(r"(?i)'([^']+\.[ct]sv)'(?!\s*,\s*\w+\s*:?=)", sql):
         if not Path(name).is_file():
             continue
+        if Path(name).stat().st_size == 0:
+            raise Error(f"{name} is empty.") from None
         try:
             with duckdb.connect() as con:
                 columns = con.read_csv(name).columns

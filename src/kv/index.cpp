@@ -103,7 +103,7 @@ Node* Index::Join(Node* node, Node* opening, std::vector<Node*> spans) {
   return Add(std::move(join));
 }
 
-Node* Index::Add(Node made) {
+Node* Index::Add(Node&& made) {
   Node& node = nodes_.emplace_back(std::move(made));
   node.self = std::prev(nodes_.end());
   node.serial = ++serials_;

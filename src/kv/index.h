@@ -71,7 +71,7 @@ class Index {
   static std::vector<Extent> Extents(const Node* node);
 
  private:
-  Node* Add(Node made);
+  Node* Add(Node&& made);
   Node* Split(Node* node, int length);
   void Link(Node* node);
   void Unlink(Node* node);

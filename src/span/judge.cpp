@@ -134,7 +134,7 @@ std::vector<Judge::Call> Judge::FindCalls(const Batch& batch,
         throw Error("Cannot read ", Excerpt(failure.document), ": ", failure.cause, ".");
       batch.failed(failure);
     } else {
-      calls.push_back(std::move(call));
+      calls.push_back(call);
     }
   }
   if (batch.answered) batch.answered(scores.size() - calls.size());

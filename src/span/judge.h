@@ -29,6 +29,9 @@ class Visit {
   // Lets the documents go. What the next ones have in common with them is still kept.
   void MoveOn();
 
+  // Whether the caller would rather try other predicates first than fail on a row.
+  bool may_postpone = false;
+
  private:
   friend class Judge;
   using Prompts = std::unordered_map<Digest, Context, Digest::Hash>;

@@ -101,14 +101,20 @@ std::vector<std::optional<double>> QueryRun::Score(std::span<const Question> que
   if (questions.empty()) return {};
   const auto lock = LockPolling(asking_, [this] { CheckQuietly(); });
   const OnError on_error = OnErrorOf(options);
-  Judge::Batch batch = {questions, on_error == OnError::kTruncate,
-                        [&](const RowFailure& failure) { NoteFailure(failure, on_error); }};
+  Judge::Batch batch = {questions, on_error == OnError::kTruncate};
+  batch.failed = [&](const RowFailure& failure) {
+    if (on_error != OnError::kNull && options.visit && options.visit->may_postpone)
+      throw Postponed();
+    NoteFailure(failure, on_error);
+  };
   batch.visit = options.visit;
   if (!options.visit) batch.answered = [&](size_t count) { progress_.AddDone(int64_t(count)); };
   try {
     auto scores = Prepare(options.model, true).judge->Score(batch);
     if (store_ && !options.visit) store_->Flush();
     return scores;
+  } catch (const Postponed&) {
+    throw;
   } catch (...) {
     failed_ = true;
     throw;

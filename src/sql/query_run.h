@@ -26,6 +26,9 @@ class QueryRun {
  public:
   static constexpr size_t kListedFailures = 2000;
 
+  // Thrown for a row that would fail the query, if the call's visit may postpone.
+  struct Postponed : std::exception {};
+
   struct Setup {
     std::shared_ptr<EnginePool> pool;
     Settings settings;

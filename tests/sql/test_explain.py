@@ -61,6 +61,16 @@ def test_estimates_need_no_weights_and_are_near(source, no_weights, tmp_path):
     assert number(plan["Estimated tokens"]) == pytest.approx(actual["fresh_tokens"], rel=0.1)
 
 
+@pytest.mark.parametrize(("limit", "calls"), [("", 30), ("LIMIT 7", 7)])
+def test_estimates_know_of_merged_calls_and_limits(limit, calls, tmp_path):
+    with spanwise.connect(model=TINY) as con:
+        add_tables(con)
+        con.execute(f"COPY docs TO '{tmp_path}/docs.csv'")
+        ask = "AI.SCORE(PROMPT('A {0}', text)), AI.IF(PROMPT('A {0}', text))"
+        [plan] = operators(con, f"SELECT {ask} FROM '{tmp_path}/docs.csv' {limit}")
+    assert number(plan["Estimated calls"]) == calls
+
+
 def test_analyze_gives_the_actual_figures():
     with spanwise.connect(model=TINY) as con:
         add_tables(con)

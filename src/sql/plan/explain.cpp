@@ -47,6 +47,14 @@ class Estimator {
     double calls = 0;
     double tokens = 0;
     for (const auto* call : AsksIn(expression)) {
+      const auto same = [&](const duckdb::BoundFunctionExpression* other) {
+        return CallOf(*other)->model == CallOf(*call)->model &&
+               CallOf(*other)->anchor == CallOf(*call)->anchor &&
+               other->GetChildren()[0]->Equals(*call->GetChildren()[0]);
+      };
+      if (planner_.rewrites.Has(Rewrite::kMergeCalls) && std::ranges::any_of(asked_, same))
+        continue;
+      asked_.push_back(call);
       const double count = planner_.CallsFor(*call, rows);
       calls += count;
       tokens += AddCall(*call, count);
@@ -142,6 +150,7 @@ class Estimator {
   const std::shared_ptr<QueryRun> run_;
   std::map<Engine*, Work> work_;
   std::vector<std::pair<const Engine*, const Expression*>> read_;
+  std::vector<const duckdb::BoundFunctionExpression*> asked_;
   double calls_ = 0;
   bool sampled_ = true;
 };

@@ -46,6 +46,18 @@ void SortFirst(Planner& planner, Plan& plan) {
   plan = std::move(limit);
 }
 
+// Calls that only add columns can wait until LIMIT and OFFSET have chosen the rows.
+void LimitFirst(Planner& planner, Plan& plan) {
+  if (!LogicalAi::CanFuse(planner, *plan->children[0]) ||
+      !LimitOf(plan->Cast<duckdb::LogicalLimit>()).value_or(RowLimit()).exact)
+    return;
+  LogicalAi& ai = LogicalAi::Over(planner, plan->children[0]);
+  if (std::ranges::count(ai.stages, Stage::Kind::kCompute, &Stage::kind) < std::ssize(ai.stages))
+    return;
+  Plan top = std::exchange(plan->children[0], std::move(ai.children[0]));
+  ai.children[0] = std::exchange(plan, std::move(top));
+}
+
 // Whether it may give rows, or know that it has enough, before its first input ends.
 bool MayStream(const LogicalOperator& op) {
   if (op.type == Operator::LOGICAL_AGGREGATE_AND_GROUP_BY) return op.expressions.empty();
@@ -57,6 +69,7 @@ bool MayStream(const LogicalOperator& op) {
 
 void Push(Planner& planner, Plan& plan, std::optional<RowLimit> wanted) {
   if (plan->type == Operator::LOGICAL_TOP_N) SortFirst(planner, plan);
+  if (plan->type == Operator::LOGICAL_LIMIT) LimitFirst(planner, plan);
   LogicalAi* ai = LogicalAi::Of(*plan);
   if (ai) ai->limit = wanted;
   const bool passes_all = plan->type == Operator::LOGICAL_PROJECTION ||

@@ -3,6 +3,9 @@
 
 #include <duckdb/optimizer/optimizer.hpp>
 #include <duckdb/optimizer/optimizer_extension.hpp>
+#include <duckdb/planner/expression/bound_aggregate_expression.hpp>
+#include <duckdb/planner/expression/bound_case_expression.hpp>
+#include <duckdb/planner/expression/bound_constant_expression.hpp>
 #include <duckdb/planner/expression_iterator.hpp>
 #include <duckdb/planner/logical_operator_visitor.hpp>
 #include <duckdb/planner/planner_extension.hpp>
@@ -40,6 +43,17 @@ void LiftScalar(Planner& planner, Expr& expression, Plan& input) {
   if (expression->GetExpressionClass() != ExpressionClass::BOUND_AGGREGATE) {
     expression = LogicalAi::Over(planner, input).AddComputation(planner, std::move(expression));
     return;
+  }
+  // An aggregate needs no argument for the rows that its FILTER drops.
+  auto& aggregate = expression->Cast<duckdb::BoundAggregateExpression>();
+  if (const auto& filter = aggregate.GetFilter(); filter && !IsUnsteady(*filter)) {
+    for (Expr& argument : aggregate.GetChildrenMutable()) {
+      if (!Asks(*argument) || !planner.rewrites.Has(Rewrite::kShortCircuit)) continue;
+      Expr null = duckdb::make_uniq<duckdb::BoundConstantExpression>(
+          duckdb::Value(argument->GetReturnType()));
+      argument = duckdb::make_uniq<duckdb::BoundCaseExpression>(filter->Copy(), std::move(argument),
+                                                                std::move(null));
+    }
   }
   duckdb::ExpressionIterator::EnumerateChildren(
       *expression, [&](Expr& child) { LiftScalar(planner, child, input); });

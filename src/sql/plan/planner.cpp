@@ -82,6 +82,8 @@ CallParts Planner::PartsOf(const duckdb::BoundFunctionExpression& call) {
 }
 
 double Planner::RowsOf(LogicalOperator& op) const {
+  // DuckDB leaves some of the projections that it adds with an estimate of 0.
+  if (op.type == Operator::LOGICAL_PROJECTION) return RowsOf(*op.children[0]);
   return std::max(static_cast<double>(op.EstimateCardinality(context)), 1.0);
 }
 

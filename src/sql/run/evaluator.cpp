@@ -148,16 +148,27 @@ RowNumbers Conjunction::Select(duckdb::DataChunk& rows) {
     return static_cast<double>(stats.model_calls + stats.stored_answers);
   };
   RowNumbers alive = NumbersFrom(0, rows.size());
-  for (Term& term : terms_) {
-    if (alive.empty()) break;
+  // A term that cannot read some row goes again after the others, which may drop that row.
+  std::vector<Term*> turns;
+  for (Term& term : terms_) turns.push_back(&term);
+  for (size_t turn = 0; turn < turns.size() && !alive.empty(); ++turn) {
+    Term& term = *turns[turn];
     const double answers_before = answers();
-    RowNumbers passed = term.evaluator->Select(*PickRows(rows, alive));
+    RowNumbers passed;
+    place_.visit.may_postpone = turn < terms_.size() && turn + 1 < turns.size();
+    try {
+      passed = term.evaluator->Select(*PickRows(rows, alive));
+    } catch (const QueryRun::Postponed&) {
+      turns.push_back(&term);
+      continue;
+    }
     for (duckdb::sel_t& number : passed) number = alive[number];
     term.calls += answers() - answers_before;
     term.seen += static_cast<double>(alive.size());
     term.passed += static_cast<double>(passed.size());
     alive = std::move(passed);
   }
+  place_.visit.may_postpone = false;
   return alive;
 }
 

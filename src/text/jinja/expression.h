@@ -8,6 +8,7 @@
 
 namespace spanwise::jinja {
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an empty Json throws nothing.
 struct Expression {
   enum class Kind {
     kLiteral,   // `value`.
