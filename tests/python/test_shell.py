@@ -21,7 +21,7 @@ def shell():
         def press(keys):
             os.write(terminal, keys.encode())
             seen = ""
-            while not seen.endswith("> "):
+            while not seen.endswith(("spanwise> ", "..> ")):
                 seen += os.read(terminal, 4096).decode()
             return seen
 
