@@ -11,11 +11,7 @@ import duckdb
 
 from spanwise import _output
 from spanwise._core import Error
-
-
-def _totals(con: duckdb.DuckDBPyConnection) -> dict[str, float]:
-    figures = con.sql("FROM spanwise_stats(total => true)")
-    return dict(zip(figures.columns, figures.fetchall()[0], strict=True))
+from spanwise.sql import read_stats
 
 
 def _begin_job(con: duckdb.DuckDBPyConnection) -> dict[str, float] | None:
@@ -24,7 +20,7 @@ def _begin_job(con: duckdb.DuckDBPyConnection) -> dict[str, float] | None:
         con.execute("CALL spanwise_begin_job()")
     except duckdb.TransactionException:
         return None
-    return _totals(con)
+    return read_stats(con, total=True)
 
 
 def _blame_untidy_csv(sql: str, message: str) -> None:
@@ -79,7 +75,7 @@ def run(
             except (duckdb.BinderException, duckdb.InvalidInputException) as error:
                 _blame_untidy_csv(statement.query, str(error))
                 raise
-        after = _totals(con)
+        after = read_stats(con, total=True)
         stats = {name: total - (before or after)[name] for name, total in after.items()}
         stats["seconds"] = time.monotonic() - start - stats["load_seconds"]
 

@@ -42,5 +42,11 @@ def load(con: duckdb.DuckDBPyConnection) -> None:
     con.execute("LOAD '{}'".format(path.replace("'", "''")))
 
 
+def read_stats(con: duckdb.DuckDBPyConnection, *, total: bool = False) -> dict[str, float]:
+    """The row of spanwise_stats(), by name."""
+    figures = con.sql(f"FROM spanwise_stats(total => {total})")
+    return dict(zip(figures.columns, figures.fetchall()[0], strict=True))
+
+
 def _is_loaded(con: duckdb.DuckDBPyConnection) -> bool:
     return bool(con.execute("FROM duckdb_settings() WHERE name = 'spanwise_model'").fetchall())

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from spanwise._core import Error
+from spanwise._core import Error, Settings
 from spanwise.bench import commands, quality, speed, suite
 from spanwise.bench.setup import Setup
 
 _SMALL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_DEFAULT = "ibm-granite/granite-3.3-2b-instruct"
+_DEFAULT = Settings().get("model")
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ def fidelity(setup: Setup) -> Iterator[dict[str, str]]:
         ("Wikipedia", "nq_open/passages.jsonl", "text"),
     ):
         rows = tasks.read_rows(setup.data_path(file))[: size // 20]
-        # llama.cpp's tokenizer departs from the model's own on some other characters.
+        # Plain text, since both engines must read it as the same tokens.
         text = "\n".join(" ".join(row[column].split()) for row in rows if row[column].isascii())
         tokens = engine.tokenize(text)[:size]
         if len(tokens) < size:

@@ -10,6 +10,7 @@ import duckdb
 import spanwise
 from spanwise.bench import peer_server
 from spanwise.bench.setup import Setup
+from spanwise.sql import read_stats
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,6 @@ QUERIES = [
 ]
 
 
-def _figures(con: duckdb.DuckDBPyConnection) -> dict[str, float]:
-    figures = con.sql("FROM spanwise_stats()")
-    return dict(zip(figures.columns, figures.fetchall()[0], strict=True))
-
-
 def _set_up(con: duckdb.DuckDBPyConnection, setup: Setup, query: Query) -> None:
     sources = {table: (_PARTNERS[table], "name") for table in query.tables}
     sources["documents"] = (f"{query.documents} LIMIT {setup.scaled(query.rows)}", "text")
@@ -141,7 +137,7 @@ def run(setup: Setup) -> Iterator[dict[str, str]]:
             began = time.perf_counter()
             con.execute(query.sql).fetchall()
             seconds = time.perf_counter() - began
-            stats = _figures(con)
+            stats = read_stats(con)
             yield {
                 "Model": setup.label,
                 "Query": query.name,
