@@ -27,9 +27,10 @@ def find_model(name: str, poll: Callable[[], None] = lambda: None) -> Path:
         return folder
     if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII) or os.path.exists(name):
         raise Error(f"The model {name!r} is neither a folder nor a Hugging Face name.")
-    if not _cached_folder(name):
-        _download(poll, name)
     if folder := _cached_folder(name):
+        return folder
+    _download(poll, name)
+    if folder := _cached_folder(name, just_fetched=True):
         return folder
     raise Error(f"The model {name} is missing from Hugging Face's cache after its download.")
 
@@ -45,7 +46,7 @@ def _local_folder(name: str) -> Path | None:
     return Path(path).absolute() if os.path.isdir(path) else None
 
 
-def _cached_folder(name: str) -> Path | None:
+def _cached_folder(name: str, *, just_fetched: bool = False) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     # A path, a marker for a file that the model is known to lack, or None.
@@ -57,7 +58,7 @@ def _cached_folder(name: str) -> Path | None:
         return None
     folder = Path(str(found["config.json"])).parent
     # Other programs leave no markers, but fetch the small files along with the weights.
-    return folder if all(found.values()) or _has_weights(folder) else None
+    return folder if just_fetched or all(found.values()) or _has_weights(folder) else None
 
 
 def _shards(index: Path) -> list[str]:
@@ -102,6 +103,12 @@ def _fetch(name: str, commit: str | None = None) -> str | None:
             return Path(hf_hub_download(name, file, revision=commit))
         except errors.RemoteEntryNotFoundError:
             return None
+        except errors.LocalEntryNotFoundError as error:
+            # A mirror may answer 404 without the hub's own code for a missing file.
+            cause = error.__cause__
+            if isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404:
+                return None
+            raise
 
     try:
         if commit is None:

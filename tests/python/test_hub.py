@@ -23,7 +23,7 @@ class Handler(BaseHTTPRequestHandler):
         path = self.server.root / name / rest.partition("/")[2]
         data = path.read_bytes() if path.is_file() else b""
         self.send_response(200 if data else 404)
-        if not data:
+        if not data and not self.server.is_mirror:
             known = (self.server.root / name).is_dir()
             self.send_header("X-Error-Code", "EntryNotFound" if known else "RepoNotFound")
         self.send_header("X-Repo-Commit", "a" * 40)
@@ -49,6 +49,7 @@ class Handler(BaseHTTPRequestHandler):
 def hub(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.root, server.requests, server.stall = tmp_path / "hub", [], False
+        server.is_mirror = False
         server.stalled, server.hung_up = threading.Event(), threading.Event()
         server.model = shutil.copytree(TINY, server.root / "org/model")
         server.env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | {
@@ -104,6 +105,15 @@ def test_an_unknown_family_is_refused_before_its_weights_come(hub):
 def test_a_model_without_safetensors(hub):
     (hub.model / "model.safetensors").rename(hub.model / "pytorch_model.bin")
     assert "safetensors" in failure("sql", ASK, "--model", "org/model", env=hub.env)
+
+
+def test_a_mirror_that_gives_no_error_codes(hub):
+    hub.is_mirror = True
+    folder = shutil.copytree(ROOT / "tests/fixtures/models/llama3", hub.root / "org/sharded")
+    for name, source in (("org/model", TINY), ("org/sharded", folder)):
+        found = output("sql", ASK, "--model", name, env=hub.env)
+        assert found == output("sql", ASK, "--model", source)
+    assert "config.json" in failure("sql", ASK, "--model", "org/nothing", env=hub.env)
 
 
 def test_offline(hub):
