@@ -78,7 +78,7 @@ class Engine:
         return passages
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """A vector of length 1 for each text, of as much of it as the embedding model reads."""
+        """A vector of length 1 for each text. That of a long one is the mean of its passages."""
         if isinstance(texts, str):
             raise Error("embed takes a list of texts.")
         flat = _core.embed(self._open(), [check_text(text, "A text") for text in texts])

@@ -59,7 +59,8 @@ HttpClient::Request Courier::PostOf(size_t server, const std::string& route, Jso
 }
 
 void Courier::Probe(size_t server) {
-  HttpClient::Request post = PostOf(server, "model", {{"model", fleet_.model().name}});
+  HttpClient::Request post =
+      PostOf(server, "model", {{"model", fleet_.model().name}, {"embeds", fleet_.embeds()}});
   post.on_line = [this, server](std::string_view /*line*/) { fleet_.NoteAnswer(server); };
   post.on_end = [this, server](const HttpClient::Ending& /*ending*/) {
     servers_[server].is_probed = false;

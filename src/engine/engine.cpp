@@ -11,8 +11,10 @@
 
 namespace spanwise {
 
-Engine::Engine(const Settings& settings, std::filesystem::path folder, std::shared_ptr<Fleet> fleet)
-    : fleet_(std::move(fleet)),
+Engine::Engine(const Settings& settings, std::filesystem::path folder, std::shared_ptr<Turns> turns,
+               std::shared_ptr<Fleet> fleet)
+    : turns_(std::move(turns)),
+      fleet_(std::move(fleet)),
       settings_(Resolve(settings, folder)),
       folder_(std::move(folder)),
       config_(ReadModelConfig(folder_)),
@@ -31,7 +33,7 @@ std::unique_ptr<Engine> Engine::Remote(const std::shared_ptr<Fleet>& fleet, cons
       .model = model.name, .device = "cpu", .step_tokens = model.step_tokens};
   std::unique_ptr<Engine> engine;
   fleet->WithFiles(poll, [&](const std::filesystem::path& folder) {
-    engine.reset(new Engine(settings, folder, fleet));
+    engine.reset(new Engine(settings, folder, nullptr, fleet));
   });
   engine->fingerprint_ = model.fingerprint;
   return engine;
@@ -59,7 +61,7 @@ double Engine::Load(const Poll& poll) {
     fingerprint_ = TakeFingerprint(settings_, folder_, poll);
   }
   runner_ = std::make_unique<Runner>(settings_, std::move(config), folder_,
-                                     fingerprint_.value_or(Digest{}), poll);
+                                     fingerprint_.value_or(Digest{}), turns_, poll);
   static std::atomic_flag is_noted;
   if (settings_.device == "auto" && HasGpuDriver() && !is_noted.test_and_set()) {
     std::fputs("Note: the model runs on the CPU. To try this machine's GPU, set device=cuda.\n",

@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "engine/answer_memory.h"
 #include "engine/fleet.h"
+#include "engine/turns.h"
 #include "kv/context.h"
 #include "model/config.h"
 #include "text/chat_layout.h"
@@ -25,8 +26,10 @@ class Engine {
  public:
   // Reads the config, the tokenizer and the chat layout in `folder`, but not yet the weights.
   // `settings.model` is what messages call the model. Throws an Error for one that we cannot read.
-  Engine(const Settings& settings, std::filesystem::path folder)
-      : Engine(settings, std::move(folder), nullptr) {}
+  // It shares the cores with the other users of `turns`.
+  Engine(const Settings& settings, std::filesystem::path folder,
+         std::shared_ptr<Turns> turns = std::make_shared<Turns>())
+      : Engine(settings, std::move(folder), std::move(turns), nullptr) {}
   // The same, where `settings.model` is the folder.
   explicit Engine(const Settings& settings) : Engine(settings, settings.model) {}
   // One that stands for a model on servers. It lays prompts out, and never loads or takes jobs.
@@ -74,8 +77,10 @@ class Engine {
   Runner& runner() const;
 
  private:
-  Engine(const Settings& settings, std::filesystem::path folder, std::shared_ptr<Fleet> fleet);
+  Engine(const Settings& settings, std::filesystem::path folder, std::shared_ptr<Turns> turns,
+         std::shared_ptr<Fleet> fleet);
 
+  const std::shared_ptr<Turns> turns_;
   const std::shared_ptr<Fleet> fleet_;
   const Settings settings_;
   const std::filesystem::path folder_;

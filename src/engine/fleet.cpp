@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/api_keys.h"
 #include "base/error.h"
 #include "engine/courier.h"
 #include "engine/wire.h"
@@ -16,16 +17,17 @@ namespace spanwise {
 namespace {
 
 std::string KeyIn(const Settings& settings) {
-  const char* variable = std::getenv("SPANWISE_API_KEY");
-  std::string key = settings.api_key.empty() && variable != nullptr ? variable : settings.api_key;
-  if (std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; }))
-    throw Error("An API key must be printable ASCII, with no spaces.");
-  return key;
+  const std::vector<std::string> keys =
+      settings.api_key.empty() ? ApiKeysInEnvironment() : std::vector{settings.api_key};
+  if (keys.empty()) return "";
+  CheckApiKey(keys.front());
+  return keys.front();
 }
 
 // Asks all the servers, or just one, until one has answered.
-void Ask(Fleet& fleet, const Json& body, bool asks_all, const Poll& poll,
+void Ask(Fleet& fleet, Json body, bool asks_all, const Poll& poll,
          const std::function<void(size_t, const Json&)>& take) {
+  body["embeds"] = fleet.embeds();
   Courier courier(fleet, std::make_shared<Tally>(), poll);
   std::set<size_t> asked;
   const Stopwatch watch;
@@ -52,9 +54,10 @@ void Ask(Fleet& fleet, const Json& body, bool asks_all, const Poll& poll,
 
 }  // namespace
 
-Fleet::Fleet(const Settings& settings, const Poll& poll)
-    : urls_(settings.endpoints), api_key_(KeyIn(settings)), failures_(urls_.size()) {
-  const Json name = settings.model == Settings().model ? Json() : Json(settings.model);
+Fleet::Fleet(const Settings& settings, const Poll& poll, Kind kind)
+    : kind_(kind), urls_(settings.endpoints), api_key_(KeyIn(settings)), failures_(urls_.size()) {
+  const auto setting = embeds() ? &Settings::embedding_model : &Settings::model;
+  const Json name = settings.*setting == Settings().*setting ? Json() : Json(settings.*setting);
   std::string first;
   Ask(*this, {{"model", name}}, true, poll, [&](size_t server, const Json& line) {
     const auto found = line.at("model").get<ServedModel>();
@@ -62,13 +65,15 @@ Fleet::Fleet(const Settings& settings, const Poll& poll)
       first = urls_[server];
       model_ = found;
     } else if (found.identity != model_.identity || found.name != model_.name) {
-      throw Error("The servers ", first, " and ", urls_[server], " would give different answers: ",
-                  "they need the same model under the same name, in the same precision, on the ",
-                  "same kind of processor.");
+      throw Error("The servers ", first, " and ", urls_[server],
+                  " would give different answers: ", "they need the same ",
+                  embeds() ? "embedding " : "", "model under the same name, ",
+                  "in the same precision, on the same kind of processor.");
     }
     model_.pages = std::min(model_.pages, found.pages);
   });
-  if (settings.precision != Precision::kAuto && settings.Get("precision") != model_.precision) {
+  if (!embeds() && settings.precision != Precision::kAuto &&
+      settings.Get("precision") != model_.precision) {
     throw Error("The precision is set to ", settings.Get("precision"), ", but ", first, " runs ",
                 model_.name, " in ", model_.precision, ".");
   }
@@ -88,6 +93,8 @@ void Fleet::WithFiles(const Poll& poll,
   Ask(*this, body, false, poll, [&](size_t /*server*/, const Json& line) {
     for (const char* file : kSmallFiles) {
       if (!line.at("files").contains(file)) continue;
+      std::error_code left_to_the_write;
+      std::filesystem::create_directory((folder / file).parent_path(), left_to_the_write);
       std::ofstream out(folder / file, std::ios::binary);
       if (!(out << line["files"][file].get_ref<const std::string&>() << std::flush))
         throw Error("Cannot write in ", name, ": ", std::strerror(errno), ".");

@@ -19,10 +19,10 @@
 
 namespace spanwise {
 
-// What a server says of a model.
+// What a server says of a model. An embedding model has only the first three.
 struct ServedModel {
   std::string name;
-  // As Engine::Fingerprint gives it, and that followed by the small files.
+  // As the Engine or the Embedder gives it, and that with all else that an answer depends on.
   Digest fingerprint;
   Digest identity;
   std::string precision;
@@ -38,10 +38,13 @@ class Fleet {
   // sent one this often.
   static constexpr double kProbeSeconds = 5;
 
-  // Asks the servers about `settings.model`. Throws an Error if none answers, or if two would give
-  // different answers.
-  Fleet(const Settings& settings, const Poll& poll);
+  enum class Kind { kLanguage, kEmbedding };
 
+  // Asks the servers about `settings.model`, or `settings.embedding_model`. Throws an Error if none
+  // answers, or if two would give different answers.
+  Fleet(const Settings& settings, const Poll& poll, Kind kind = Kind::kLanguage);
+
+  bool embeds() const { return kind_ == Kind::kEmbedding; }
   std::span<const std::string> urls() const { return urls_; }
   const std::string& api_key() const { return api_key_; }
   // With the fewest pages that any server has.
@@ -65,6 +68,7 @@ class Fleet {
   int CountLiving() const;
 
  private:
+  const Kind kind_;
   const std::vector<std::string> urls_;
   const std::string api_key_;
   ServedModel model_;

@@ -21,10 +21,10 @@ Engine& Models::Open(const std::string& name, const Poll& poll) {
   const auto lock = LockPolling(mutex_, poll);
   std::unique_ptr<Engine>& engine = engines_[settings.model];
   if (engine) return *engine;
-  engine =
-      settings.endpoints.empty()
-          ? std::make_unique<Engine>(settings, finder_(settings.model, Need::kAllButWeights, poll))
-          : Engine::Remote(std::make_shared<Fleet>(settings, poll), poll);
+  engine = settings.endpoints.empty()
+               ? std::make_unique<Engine>(
+                     settings, finder_(settings.model, Need::kAllButWeights, poll), turns_)
+               : Engine::Remote(std::make_shared<Fleet>(settings, poll), poll);
   return *engine;
 }
 
@@ -39,10 +39,20 @@ double Models::Load(Engine& engine, const Poll& poll) {
 Embedder& Models::OpenEmbedder(const std::string& name, const Poll& poll, double* load_seconds) {
   const std::string& model = name.empty() ? settings_.embedding_model : name;
   const auto lock = LockPolling(mutex_, poll);
-  std::unique_ptr<Embedder>& embedder = embedders_[model];
+  std::shared_ptr<Embedder>& embedder = embedders_[model];
   if (embedder) return *embedder;
   const Stopwatch watch;
-  embedder = std::make_unique<Embedder>(settings_, finder_(model, Need::kEmbedder, poll));
+  if (settings_.endpoints.empty()) {
+    const std::filesystem::path folder = finder_(model, Need::kEmbedder, poll);
+    std::shared_ptr<Embedder>& loaded = embedders_[folder];
+    if (!loaded) loaded = std::make_shared<Embedder>(settings_, folder, turns_);
+    embedder = loaded;
+  } else {
+    Settings settings = settings_;
+    settings.embedding_model = model;
+    embedder =
+        Embedder::Remote(std::make_shared<Fleet>(settings, poll, Fleet::Kind::kEmbedding), poll);
+  }
   if (load_seconds != nullptr) *load_seconds += watch.Seconds();
   return *embedder;
 }

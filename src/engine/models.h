@@ -15,7 +15,7 @@
 namespace spanwise {
 
 // The models that queries name, all with the same settings. Each is opened on its first use and
-// stays until this is destroyed. Safe to share between threads.
+// stays until this is destroyed. They take turns on the cores. Safe to share between threads.
 class Models {
  public:
   enum class Need { kAllButWeights, kWeights, kEmbedder };
@@ -39,9 +39,11 @@ class Models {
  private:
   const Settings settings_;
   const Finder finder_;
+  const std::shared_ptr<Turns> turns_ = std::make_shared<Turns>();
   std::timed_mutex mutex_;
   std::map<std::string, std::unique_ptr<Engine>> engines_;
-  std::map<std::string, std::unique_ptr<Embedder>> embedders_;
+  // By name and by folder, since several names may stand for one.
+  std::map<std::string, std::shared_ptr<Embedder>> embedders_;
 };
 
 }  // namespace spanwise

@@ -8,8 +8,9 @@
 namespace spanwise {
 
 Runner::Runner(const Settings& settings, ModelConfig config, const std::filesystem::path& folder,
-               const Digest& fingerprint, const Poll& poll)
-    : config_(std::move(config)),
+               const Digest& fingerprint, std::shared_ptr<Turns> turns, const Poll& poll)
+    : turns_(settings.Gpu() ? std::make_shared<Turns>() : std::move(turns)),
+      config_(std::move(config)),
       backend_(NewCheckedBackend(settings, config_)),
       checkpoint_(folder),
       pages_(PlanKvPages(settings, config_, *backend_)),
@@ -59,21 +60,12 @@ Context Runner::RootOf(uint64_t tenant) {
 void Runner::Run() {
   for (bool idle = true; Receive(idle);) {
     try {
-      const Step step = scheduler_.Plan();
-      idle = step.idle;
-      waiting_ = scheduler_.waiting();
-      running_ = scheduler_.running();
-      const auto unwanted = [&] {
-        return stopping_ || (step.yields && has_urgent_mail_) || scheduler_.Unwanted();
+      const auto is_urgent = [this, has_urgent = scheduler_.HasUrgent()] {
+        return has_urgent || has_urgent_mail_;
       };
-      if (StepFuture result = transformer_.Forward(step.batch, unwanted)) {
-        scheduler_.Launch(std::move(result));
-      } else {
-        scheduler_.Abandon();
-      }
-      // A device that runs behind has this step to go on with while the next is planned.
-      const size_t ahead = backend_->RunsBehind() && !idle ? 1 : 0;
-      while (scheduler_.launched() > ahead) scheduler_.Commit();
+      const Turns::Turn turn(*turns_, {this, is_urgent});
+      // Jobs may have come during the wait.
+      if (Receive(false)) idle = TakeStep(turn);
     } catch (const std::exception&) {
       scheduler_.Fail(std::current_exception());
       idle = false;
@@ -81,10 +73,30 @@ void Runner::Run() {
   }
 }
 
+bool Runner::TakeStep(const Turns::Turn& turn) {
+  const Step step = scheduler_.Plan(turn.is_crowded());
+  waiting_ = scheduler_.waiting();
+  running_ = scheduler_.running();
+  const auto unwanted = [&] {
+    return stopping_ || (step.yields && (has_urgent_mail_ || turn.ShouldYield())) ||
+           scheduler_.Unwanted();
+  };
+  if (StepFuture result = transformer_.Forward(step.batch, unwanted)) {
+    scheduler_.Launch(std::move(result));
+  } else {
+    scheduler_.Abandon();
+  }
+  // A device that runs behind has this step to go on with while the next is planned.
+  const size_t ahead = backend_->RunsBehind() && !step.idle ? 1 : 0;
+  while (scheduler_.launched() > ahead) scheduler_.Commit();
+  return step.idle;
+}
+
 bool Runner::Receive(bool wait) {
   std::unique_lock lock(mutex_);
   wake_.wait(lock, [&] { return !wait || stopping_ || !inbox_.empty(); });
   for (auto& [job, mailbox] : inbox_) scheduler_.Add(std::move(job), std::move(mailbox));
+  waiting_ += inbox_.size();
   inbox_.clear();
   has_urgent_mail_ = false;
   return !stopping_;

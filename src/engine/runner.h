@@ -13,6 +13,7 @@
 #include "base/settings.h"
 #include "engine/cost_model.h"
 #include "engine/scheduler.h"
+#include "engine/turns.h"
 #include "kv/forest.h"
 #include "model/checkpoint.h"
 #include "model/transformer.h"
@@ -23,8 +24,9 @@ namespace spanwise {
 class Runner {
  public:
   // `settings` must be resolved. `fingerprint` is the engine's, and is needed only with `kv_disk`.
+  // On a CPU, each step waits for one of `turns`.
   Runner(const Settings& settings, ModelConfig config, const std::filesystem::path& folder,
-         const Digest& fingerprint, const Poll& poll);
+         const Digest& fingerprint, std::shared_ptr<Turns> turns, const Poll& poll);
   ~Runner();
 
   Forest& forest() const { return *forest_; }
@@ -43,9 +45,12 @@ class Runner {
  private:
   std::unique_ptr<DiskTier> OpenDisk(const Settings& settings, const Digest& fingerprint);
   void Run();
+  // Returns whether no job is left.
+  bool TakeStep(const Turns::Turn& turn);
   // Gives the scheduler the new jobs. Returns false when it is time to stop.
   bool Receive(bool wait);
 
+  const std::shared_ptr<Turns> turns_;
   const ModelConfig config_;
   const std::unique_ptr<Backend> backend_;
   Checkpoint checkpoint_;

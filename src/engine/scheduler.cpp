@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "engine/turns.h"
 
 namespace spanwise {
 namespace {
@@ -13,10 +14,6 @@ namespace {
 // from it and so need no room for its logits, this part of a step.
 constexpr int kMostStreams = 64;
 constexpr int kStreamShare = 8;
-// Beside urgent jobs, bulk work gets this part of a step, and for so many steps after the last. At
-// most one long step is then abandoned for the work of sixteen.
-constexpr int kBulkShare = 8;
-constexpr int kSmallSteps = 128;
 // After so many steps in which urgent jobs have had all the pages, a bulk job gets the next.
 constexpr int kMostStarvedSteps = 64;
 // Each step makes an urgent prompt count as this much shorter, so that new ones do not pass it for
@@ -113,7 +110,13 @@ size_t Scheduler::Count(Tasks Queue::*tasks) const {
   return count;
 }
 
-Step Scheduler::Plan() {
+bool Scheduler::HasUrgent() const {
+  return std::ranges::any_of(lanes_[1], [](const Queue& queue) {
+    return !queue.mailbox->closed() && !(queue.waiting.empty() && queue.running.empty());
+  });
+}
+
+Step Scheduler::Plan(bool is_crowded) {
   for (Lane& lane : lanes_) {
     lane.remove_if([](const Queue& queue) {
       return queue.mailbox->closed() || (queue.waiting.empty() && queue.running.empty());
@@ -133,7 +136,8 @@ Step Scheduler::Plan() {
   const bool has_prompt = std::ranges::any_of(
       planned_.tokens, [](const auto& entry) { return entry.second.fresh > 0; });
   owes_bulk_ = (has_prompt || packing.budget == 0) && !owes_bulk_ && !bulk().empty();
-  if (small_steps_ > 0) packing.budget = owes_bulk_ ? 0 : std::min(packing.budget + owed, small);
+  if (small_steps_ > 0 || is_crowded)
+    packing.budget = owes_bulk_ ? 0 : std::min(packing.budget + owed, small);
   const int budget = packing.budget;
   Fill(bulk(), starves || std::ranges::none_of(urgent(), &Queue::lacks_pages), packing);
   if (packing.budget < budget) starved_steps_ = 0;

@@ -51,8 +51,9 @@ class Scheduler {
   void Add(Job job, std::shared_ptr<Mailbox> mailbox);
 
   // The next step. Launch, Abandon or Fail must follow. One step may be launched and not committed.
-  // A token that it draws is then in the batch as DrawnBy gives it.
-  Step Plan();
+  // A token that it draws is then in the batch as DrawnBy gives it. `is_crowded` is as in a
+  // Turn: bulk work then gets a small part, as it does beside this model's urgent jobs.
+  Step Plan(bool is_crowded = false);
   // Whether every job in the step has been cancelled.
   bool Unwanted() const;
   // The device has all of the step, and will do it before anything else.
@@ -62,6 +63,7 @@ class Scheduler {
   // The groups of all running jobs fail, and launched steps are forgotten.
   void Fail(const std::exception_ptr& failure);
 
+  bool HasUrgent() const;
   // Numbers of jobs.
   size_t waiting() const { return Count(&Queue::waiting); }
   size_t running() const { return Count(&Queue::running); }

@@ -14,12 +14,16 @@
 namespace spanwise {
 
 // Raise it with any change to those routes, or to what a server computes for the same request.
-inline constexpr int kWireVersion = 1;
+inline constexpr int kWireVersion = 2;
 
-// All that an Engine reads before it loads.
+// In one request to embed.
+inline constexpr size_t kMostWireTexts = 32;
+
+// All that an Engine or an Embedder reads before it loads.
 inline constexpr std::array kSmallFiles = {
-    "config.json",           "generation_config.json",  "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"};
+    "config.json",           "generation_config.json",    "tokenizer.json",
+    "tokenizer_config.json", "special_tokens_map.json",   "chat_template.jinja",
+    "modules.json",          "sentence_bert_config.json", "1_Pooling/config.json"};
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Digest, low, high)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Peaks, products, attention, bandwidth)

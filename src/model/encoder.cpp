@@ -65,7 +65,8 @@ Encoder::Encoder(const EncoderConfig& config, Checkpoint& checkpoint, EncoderBac
   }
 }
 
-std::vector<std::vector<float>> Encoder::Embed(std::span<const std::vector<Token>> texts) {
+std::vector<std::vector<float>> Encoder::Embed(std::span<const std::vector<Token>> texts,
+                                               const std::function<bool()>& unwanted) {
   std::vector<Token> tokens;
   std::vector<Token> positions;
   std::vector<Chunk> chunks;
@@ -81,7 +82,10 @@ std::vector<std::vector<float>> Encoder::Embed(std::span<const std::vector<Token
   backend_.AddRows(*positions_, positions, *residual_);
   backend_.ApplyLayerNorm(*first_norm_, *residual_);
   const auto plan = backend_.PlanAttention(chunks, *kv_);
-  for (const Layer& layer : layers_) Update(layer, {*plan, *kv_, 0});
+  for (const Layer& layer : layers_) {
+    if (unwanted()) return {};
+    Update(layer, {*plan, *kv_, 0});
+  }
 
   std::vector<std::vector<float>> vectors;
   vectors.reserve(chunks.size());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -38,8 +39,10 @@ class Encoder {
   // The most tokens in one call.
   int capacity() const { return capacity_; }
 
-  // A vector of length 1 for each text, which depends on no other.
-  std::vector<std::vector<float>> Embed(std::span<const std::vector<Token>> texts);
+  // A vector of length 1 for each text, which depends on no other. Asks `unwanted` between layers,
+  // and if so returns none at once.
+  std::vector<std::vector<float>> Embed(std::span<const std::vector<Token>> texts,
+                                        const std::function<bool()>& unwanted);
 
  private:
   struct Layer {

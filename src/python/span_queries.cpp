@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "python/bindings.h"
+#include "span/embeddings.h"
 #include "span/remote/affinity.h"
 #include "span/span_engine.h"
 
@@ -81,11 +82,23 @@ std::vector<std::string> Index(SpanEngine& engine,
   documents.reserve(texts.size());
   for (const auto& [title, text] : texts) documents.push_back({title, text});
   std::string model = engine.models().settings().embedding_model;
-  if (std::filesystem::is_directory(model)) model = std::filesystem::canonical(model);
-  const Corpus corpus(documents, engine.models().OpenEmbedder(model, RaiseSignals), model,
-                      passage_tokens, RaiseSignals);
+  Embedder& embedder = engine.models().OpenEmbedder(model, RaiseSignals);
+  if (embedder.fleet() != nullptr) {
+    model = embedder.fleet()->model().name;
+  } else if (std::filesystem::is_directory(model)) {
+    model = std::filesystem::canonical(model);
+  }
+  const Corpus corpus(documents, embedder, model, passage_tokens, RaiseSignals);
   corpus.Save(file);
   return corpus.passages();
+}
+
+std::vector<float> Embed(SpanEngine& engine, const std::vector<std::string>& texts) {
+  Embedder& embedder = engine.models().OpenEmbedder("", RaiseSignals);
+  // To a server it is a request like any other for embeddings.
+  Tally tally(0, embedder.fleet() != nullptr);
+  return Embeddings(embedder, nullptr, tally, RaiseSignals)
+      .Of(std::vector<std::string_view>(texts.begin(), texts.end()), false);
 }
 
 std::string Affinity(std::string_view text, const SpanValues& values) {
@@ -126,14 +139,7 @@ void BindSpanQueries(nb::module_& module) {
   module.def("affinity", &Affinity, WithoutGil());
   module.def("rank_servers", &Ranked);
   module.def("index", &Index, WithoutGil());
-  module.def(
-      "embed",
-      [](SpanEngine& engine, const std::vector<std::string>& texts) {
-        return engine.models()
-            .OpenEmbedder("", RaiseSignals)
-            .Embed(std::vector<std::string_view>(texts.begin(), texts.end()), RaiseSignals);
-      },
-      WithoutGil());
+  module.def("embed", &Embed, WithoutGil());
   module.attr("PASSAGE_TOKENS") = Corpus::kPassageTokens;
 }
 

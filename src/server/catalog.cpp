@@ -10,21 +10,35 @@
 namespace spanwise {
 namespace {
 
+void AddFiles(const Listed& listed, Catalog::Model& model) {
+  for (const char* name : kSmallFiles) {
+    if (!std::filesystem::exists(listed.path / name)) continue;
+    model.files[name] = MappedFile(listed.path / name).text();
+    model.description.identity = DigestOf(model.files[name], model.description.identity);
+  }
+}
+
+Catalog::Model Describe(Embedder& embedder, const Listed& listed) {
+  const Digest& fingerprint = embedder.fingerprint();
+  Catalog::Model model = {
+      .embedder = &embedder,
+      .description = {listed.name, fingerprint, DigestOf(embedder.Arithmetic(), fingerprint)}};
+  AddFiles(listed, model);
+  return model;
+}
+
 Catalog::Model Describe(Engine& engine, const Listed& listed, const Poll& poll) {
   const Digest fingerprint = engine.Fingerprint(poll);
   Catalog::Model model = {
       &engine,
+      nullptr,
       {listed.name, fingerprint, fingerprint, engine.settings().Get("precision"),
        engine.Pages(poll), engine.settings().step_tokens, engine.runner().cost().machine()}};
   // Those of the null device are infinite, which JSON cannot say.
   Peaks& peaks = model.description.machine.peaks;
   for (double* peak : {&peaks.products, &peaks.attention, &peaks.bandwidth})
     *peak = std::min(*peak, 1e30);
-  for (const char* name : kSmallFiles) {
-    if (!std::filesystem::exists(listed.path / name)) continue;
-    model.files[name] = MappedFile(listed.path / name).text();
-    model.description.identity = DigestOf(model.files[name], model.description.identity);
-  }
+  AddFiles(listed, model);
   return model;
 }
 
@@ -52,9 +66,11 @@ Catalog::Catalog(const ServerOptions& options, const Poll& poll)
       engines_(std::make_shared<Models>(
           options.settings, [this](const std::string& name, Models::Need need,
                                    const Poll& /*poll*/) { return FolderOf(name, need); })) {
-  if (options.embedding_model) embedder_ = &engines_->OpenEmbedder("", poll);
+  if (options.embedding_model)
+    embedding_model_ = Describe(engines_->OpenEmbedder("", poll), *options.embedding_model);
   for (const Listed& corpus : options.corpora) {
-    if (embedder_ == nullptr || Corpus(corpus.path).fingerprint() != embedder_->fingerprint())
+    if (!embedding_model_ ||
+        Corpus(corpus.path).fingerprint() != embedding_model_->description.fingerprint)
       throw Error("The corpus ", corpus.name, " needs the embedding model that it was made with.");
   }
   for (const Listed& listed : options.models) {
@@ -87,11 +103,11 @@ const Catalog::Model& Catalog::FindModel(std::string_view name) const {
   throw Unlisted("model", name, options_.models);
 }
 
-Embedder& Catalog::FindEmbedder(std::string_view name) const {
+const Catalog::Model& Catalog::FindEmbeddingModel(std::string_view name) const {
   const std::optional<Listed>& listed = options_.embedding_model;
-  if (!listed) throw Unlisted("embedding model", name, {});
+  if (!listed || !embedding_model_) throw Unlisted("embedding model", name, {});
   if (!name.empty() && name != listed->name) throw Unlisted("embedding model", name, {&*listed, 1});
-  return *embedder_;
+  return *embedding_model_;
 }
 
 std::filesystem::path Catalog::FindCorpus(std::string_view name) const {

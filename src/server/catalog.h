@@ -31,7 +31,9 @@ struct Tenant {
 class Catalog {
  public:
   struct Model {
+    // It has one of these two.
     Engine* engine = nullptr;
+    Embedder* embedder = nullptr;
     ServedModel description;
     // All but the weights, by name.
     std::map<std::string, std::string> files;
@@ -42,11 +44,12 @@ class Catalog {
 
   const ServerOptions& options() const { return options_; }
   const std::vector<Model>& models() const { return models_; }
+  const std::optional<Model>& embedding_model() const { return embedding_model_; }
   std::time_t started() const { return started_; }
 
   // An empty name is the default's. Each throws a Refusal for a name that is not listed.
   const Model& FindModel(std::string_view name) const;
-  Embedder& FindEmbedder(std::string_view name) const;
+  const Model& FindEmbeddingModel(std::string_view name) const;
   std::filesystem::path FindCorpus(std::string_view name) const;
 
   // Null for a key that is wrong.
@@ -62,7 +65,7 @@ class Catalog {
   const std::time_t started_ = std::time(nullptr);
   const std::shared_ptr<Models> engines_;
   std::vector<Model> models_;
-  Embedder* embedder_ = nullptr;
+  std::optional<Model> embedding_model_;
   std::deque<Tenant> tenants_;
   std::atomic<int> sessions_ = 0;
 };

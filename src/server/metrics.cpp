@@ -45,10 +45,17 @@ void AddGauges(const Catalog& catalog, Page& page) {
       add(model.engine->runner(), Label("model_name", model.description.name));
   };
   using Labels = const std::string&;
-  each("vllm:num_requests_waiting", "Model calls that wait for a step or for pages.",
-       [&](const Runner& runner, Labels labels) { page.Add(runner.waiting(), labels); });
-  each("vllm:num_requests_running", "Model calls under way.",
-       [&](const Runner& runner, Labels labels) { page.Add(runner.running(), labels); });
+  // Each text to embed counts as a call.
+  const auto calls = [&](std::string_view name, std::string_view meaning, const auto& count) {
+    each(name, meaning,
+         [&](const Runner& runner, Labels labels) { page.Add(count(runner), labels); });
+    if (const std::optional<Catalog::Model>& model = catalog.embedding_model())
+      page.Add(count(*model->embedder), Label("model_name", model->description.name));
+  };
+  calls("vllm:num_requests_waiting", "Model calls that wait for a step or for pages.",
+        [](const auto& model) { return model.waiting(); });
+  calls("vllm:num_requests_running", "Model calls under way.",
+        [](const auto& model) { return model.running(); });
   each("vllm:kv_cache_usage_perc", "The share of KV pages that cannot be evicted, from 0 to 1.",
        [&](const Runner& runner, Labels labels) {
          page.Add(double(runner.forest().Count().held) / runner.forest().capacity(), labels);

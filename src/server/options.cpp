@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <iostream>
-#include <sstream>
 
+#include "base/api_keys.h"
 #include "base/error.h"
 
 namespace spanwise {
@@ -45,8 +44,7 @@ void AddOnce(Listed listed, std::vector<Listed>& all) {
 }
 
 void AddKey(const std::string& key, ServerOptions& options) {
-  if (key.empty() || std::ranges::any_of(key, [](char c) { return c <= ' ' || c > '~'; }))
-    throw Error("An API key must be printable ASCII, with no spaces, and not empty.");
+  CheckApiKey(key);
   if (std::ranges::count(options.api_keys, key) == 0) options.api_keys.push_back(key);
 }
 
@@ -101,9 +99,9 @@ void Print(std::string_view topic) {
 }
 
 void Complete(ServerOptions& options) {
-  const char* variable = std::getenv("SPANWISE_API_KEY");
-  std::istringstream keys(variable != nullptr && options.api_keys.empty() ? variable : "");
-  for (std::string key; std::getline(keys, key, ',');) AddKey(key, options);
+  if (options.api_keys.empty()) {
+    for (const std::string& key : ApiKeysInEnvironment()) AddKey(key, options);
+  }
   Settings& settings = options.settings;
   if (options.models.empty()) throw Error("There is no model to serve. Give --model FOLDER.");
   for (const char* name : {"model", "embedding_model", "endpoint", "api_key"}) {
@@ -113,7 +111,11 @@ void Complete(ServerOptions& options) {
   if (settings.kv_disk > 0 && options.api_keys.size() > 1)
     throw Error("kv_disk would share KV between API keys. Give one key, or leave kv_disk at 0.");
   settings.model = options.models[0].name;
-  if (options.embedding_model) settings.embedding_model = options.embedding_model->name;
+  if (options.embedding_model) {
+    settings.embedding_model = options.embedding_model->name;
+    if (std::ranges::count(options.models, settings.embedding_model, &Listed::name) > 0)
+      throw Error("--embedding-model needs a name of its own.");
+  }
   settings.kv_sharers = static_cast<int>(options.models.size());
   settings.is_shared = true;
   settings.query.store_answers = StoreAnswers::kNone;

@@ -114,7 +114,7 @@ void Report(const Refusal& refusal, std::string_view method, Request& request) {
 }  // namespace
 
 const Service::Route& Service::Find(Request& request) {
-  static constexpr std::array<Route, 18> kRoutes = {{
+  static constexpr std::array<Route, 19> kRoutes = {{
       {"GET", "/health", ShowHealth},
       {"GET", "/metrics", nullptr},
       {"GET", "/openapi.json", ShowDescription},
@@ -133,6 +133,7 @@ const Service::Route& Service::Find(Request& request) {
       {"POST", "/v1/worker/model", DescribeModel},
       {"POST", "/v1/worker/ask", AnswerQuestions},
       {"POST", "/v1/worker/calls", AnswerCalls},
+      {"POST", "/v1/worker/embed", EmbedTokens},
   }};
   const std::string_view target = request.connection.target();
   const std::string_view path = target.substr(0, target.find('?'));

@@ -12,8 +12,9 @@
 namespace spanwise {
 namespace {
 
-// So many are computed between two writes to the store.
+// So many are computed, by each server, between two writes to the store.
 constexpr size_t kBatchTexts = 64;
+constexpr size_t kTextsBetweenPolls = 256;
 
 double Dot(const float* a, const float* b, size_t width) {
   return std::inner_product(a, a + width, b, 0.0);
@@ -37,8 +38,9 @@ std::vector<float> Embeddings::Compute(std::span<const std::string_view> texts, 
     passages.push_back(is_cut ? CutIntoPassages(text, tokenizer, embedder_.most_tokens())
                               : std::vector{std::string(text)});
     all.insert(all.end(), passages.back().begin(), passages.back().end());
+    if (passages.size() % kTextsBetweenPolls == 0) poll_();
   }
-  const std::vector<float> vectors = embedder_.Embed(all, poll_);
+  const std::vector<float> vectors = embedder_.Embed(all, poll_, tally_.is_urgent());
   std::vector<float> means;
   for (const float* vector = vectors.data(); const std::vector<std::string>& parts : passages) {
     std::vector<float> sum(width());
@@ -71,9 +73,9 @@ std::pair<std::vector<float>, std::vector<size_t>> Embeddings::Distinct(
       missing.push_back(text);
     }
   }
-  for (size_t first = 0; first < missing.size(); first += kBatchTexts) {
-    const auto batch =
-        std::span(missing).subspan(first, std::min(kBatchTexts, missing.size() - first));
+  const size_t most = store_ ? kBatchTexts * embedder_.servers() : missing.size();
+  for (size_t first = 0; first < missing.size(); first += most) {
+    const auto batch = std::span(missing).subspan(first, std::min(most, missing.size() - first));
     const std::vector<float> made = Compute(batch, truncate);
     for (const float* vector = made.data(); const std::string_view text : batch) {
       std::copy_n(vector, width(), &vectors[numbers[text] * width()]);

@@ -15,6 +15,10 @@
 namespace spanwise {
 namespace {
 
+// Of the searches that are made together.
+constexpr size_t kMostSearches = 256;
+constexpr size_t kMostSearchBytes = 16 << 20;
+
 // Under 2^53, so that it survives every reader of JSON.
 uint64_t DrawSeed() {
   std::random_device device;
@@ -26,6 +30,39 @@ void AddParameters(const SpanNode& node, std::set<std::string_view>& seen,
   if (node.kind == SpanNode::Kind::kParam && seen.insert(node.text).second)
     names.push_back(node.text);
   for (const SpanNode& child : node.children) AddParameters(child, seen, names);
+}
+
+bool Searches(const SpanNode& node) {
+  return node.kind == SpanNode::Kind::kRetrieve || node.kind == SpanNode::Kind::kAugment ||
+         std::ranges::any_of(node.children, Searches);
+}
+
+// Binds each row that has all its values with stand-ins for its passages, to learn what it searches
+// for, and has `visit` make those searches many at a time.
+void SearchAhead(const PreparedPlan& plan, PlanInputs inputs,
+                 std::span<const SpanValues* const> rows, Retriever::Visit& visit,
+                 const Poll& poll) {
+  std::vector<Retriever::Visit::Wanted> searches;
+  size_t bytes = 0;
+  inputs.search = [&](const SpanNode& node, std::string_view body, std::string_view document) {
+    searches.push_back({&node, std::string(body), std::string(document)});
+    bytes += body.size() + document.size();
+    return std::vector<std::string_view>(node.count, "a");
+  };
+  for (const SpanValues* values : rows) {
+    poll();
+    inputs.values = values;
+    try {
+      plan.Bind(inputs);
+    } catch (const Error&) {
+      // The row fails when it is bound in earnest.
+    }
+    if (values != rows.back() && searches.size() < kMostSearches && bytes < kMostSearchBytes)
+      continue;
+    visit.SearchAhead(searches);
+    searches.clear();
+    bytes = 0;
+  }
 }
 
 SpanNode Checked(SpanNode query) {
@@ -82,7 +119,9 @@ void PreparedQuery::Prefill(const SpanWatch& watch) {
 
 SpanResult PreparedQuery::Run(const SpanValues& values, const SpanWatch& watch) const {
   CheckValues(values, true);
-  Retriever::Visit visit(engine_.retriever(), *watch.tally, watch.poll);
+  // To servers, a query on its own is one that someone waits for.
+  const bool is_urgent = watch.tally->is_urgent() || !engine_.models().settings().endpoints.empty();
+  Retriever::Visit visit(engine_.retriever(), *watch.tally, watch.poll, is_urgent);
   Cast cast = cast_;
   const SpanPlan plan = plan_.Bind(InputsFor(values, visit));
   cast.Check(plan, watch.poll);
@@ -108,8 +147,14 @@ std::vector<SpanResult> PreparedQuery::RunMany(std::span<const SpanValues> rows,
   Cast cast = cast_;
   Retriever::Visit visit(engine_.retriever(), *watch.tally, watch.poll);
   Bulk bulk(cast, watch.tally, watch.poll);
+  std::vector<const SpanValues*> whole;
   for (const SpanValues& values : rows) {
     CheckValues(values, false);
+    if (values.size() == parameters_.size()) whole.push_back(&values);
+  }
+  if (Searches(query_) && !whole.empty())
+    SearchAhead(plan_, InputsFor(*whole.front(), visit), whole, visit, watch.poll);
+  for (const SpanValues& values : rows) {
     watch.poll();
     if (values.size() < parameters_.size()) {
       bulk.AddNull();

@@ -22,6 +22,8 @@ class ConnectionState final : public duckdb::ClientContextState {
 
   static ConnectionState& Of(duckdb::ClientContext& context);
 
+  EnginePool& pool() const { return *pool_; }
+
   // The running query's, begun on first use with the settings of that moment.
   std::shared_ptr<QueryRun> Run(duckdb::ClientContext& context);
 

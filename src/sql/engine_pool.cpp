@@ -4,6 +4,21 @@
 #include <utility>
 
 namespace spanwise {
+namespace {
+
+// Keeps the engine or embedder that stands for a model on servers, unless they have changed.
+template <class Model>
+std::shared_ptr<Model> Renew(std::shared_ptr<Model>& model, const std::shared_ptr<Fleet>& fleet,
+                             const Poll& poll) {
+  if (model && model->fleet()->IsLike(*fleet)) {
+    model->fleet()->TakeFailures(*fleet);
+  } else {
+    model = Model::Remote(fleet, poll);
+  }
+  return model;
+}
+
+}  // namespace
 
 std::shared_ptr<Engine> EnginePool::Open(Settings settings, const std::filesystem::path& folder,
                                          const Poll& poll) {
@@ -20,19 +35,24 @@ std::shared_ptr<Engine> EnginePool::Open(Settings settings, const std::filesyste
 std::shared_ptr<Engine> EnginePool::OpenRemote(const Settings& settings, const Poll& poll) {
   const auto fleet = std::make_shared<Fleet>(settings, poll);
   const auto lock = LockPolling(mutex_, poll);
-  std::shared_ptr<Engine>& engine = remotes_[settings.model];
-  if (engine && engine->fleet()->IsLike(*fleet)) {
-    engine->fleet()->TakeFailures(*fleet);
-  } else {
-    engine = Engine::Remote(fleet, poll);
-  }
-  return engine;
+  return Renew(remotes_[settings.model], fleet, poll);
 }
 
-Embedder& EnginePool::OpenEmbedder(const Settings& settings, const std::filesystem::path& folder,
-                                   const Poll& poll) {
+std::shared_ptr<Embedder> EnginePool::OpenEmbedder(const Settings& settings,
+                                                   const std::filesystem::path& folder,
+                                                   const Poll& poll) {
   const auto lock = LockPolling(mutex_, poll);
-  return embedders_.try_emplace({folder, settings.kernels}, settings, folder).first->second;
+  std::shared_ptr<Embedder>& embedder = embedders_[{folder, settings.kernels}];
+  if (!embedder) embedder = std::make_shared<Embedder>(settings, folder);
+  return embedder;
+}
+
+std::shared_ptr<Embedder> EnginePool::OpenRemoteEmbedder(Settings settings, const std::string& name,
+                                                         const Poll& poll) {
+  settings.embedding_model = name;
+  const auto fleet = std::make_shared<Fleet>(settings, poll, Fleet::Kind::kEmbedding);
+  const auto lock = LockPolling(mutex_, poll);
+  return Renew(remote_embedders_[name], fleet, poll);
 }
 
 void EnginePool::MakeRoomFor(const Engine& engine, const Poll& poll) {

@@ -26,8 +26,11 @@ class EnginePool {
   std::shared_ptr<Engine> OpenRemote(const Settings& settings, const Poll& poll);
 
   // It stays until the database closes.
-  Embedder& OpenEmbedder(const Settings& settings, const std::filesystem::path& folder,
-                         const Poll& poll);
+  std::shared_ptr<Embedder> OpenEmbedder(const Settings& settings,
+                                         const std::filesystem::path& folder, const Poll& poll);
+  // As OpenRemote, for the embedding model `name`.
+  std::shared_ptr<Embedder> OpenRemoteEmbedder(Settings settings, const std::string& name,
+                                               const Poll& poll);
 
   // Call before `engine`'s weights are used. The first time, destroys the engines that no query
   // holds, so that a change of settings does not keep two models in memory.
@@ -44,8 +47,9 @@ class EnginePool {
   std::vector<Entry> entries_;
   // By the name asked for.
   std::map<std::string, std::shared_ptr<Engine>> remotes_;
+  std::map<std::string, std::shared_ptr<Embedder>> remote_embedders_;
   // By folder and kernels.
-  std::map<std::pair<std::filesystem::path, std::string>, Embedder> embedders_;
+  std::map<std::pair<std::filesystem::path, std::string>, std::shared_ptr<Embedder>> embedders_;
 };
 
 }  // namespace spanwise

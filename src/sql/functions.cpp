@@ -8,7 +8,6 @@
 #include <duckdb/planner/expression/bound_function_expression.hpp>
 #include <utility>
 
-#include "model/encoder.h"
 #include "sql/aggregate.h"
 #include "sql/answers.h"
 #include "sql/connection.h"
@@ -27,9 +26,10 @@ bool TakesPrompt(const AiFunction& function) {
 
 // Its type has the model's width, so the model is the one that is set now.
 LogicalType BindEmbedding(AiCall& call) {
-  if (call.model.empty()) call.model = CurrentSettings(*call.context).embedding_model;
+  const Settings settings = CurrentSettings(*call.context);
+  if (call.model.empty()) call.model = settings.embedding_model;
   call.options["model"] = call.model;
-  const int width = ReadEncoderConfig(FindEmbedder(call.model, NeverStop)).width;
+  const int width = EmbeddingWidth(ConnectionState::Of(*call.context).pool(), settings, call.model);
   return LogicalType::ARRAY(LogicalType::FLOAT, width);
 }
 

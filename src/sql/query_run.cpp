@@ -12,6 +12,11 @@ namespace {
 
 const Host* FindHost() { return SpanwiseHost != nullptr ? SpanwiseHost() : nullptr; }
 
+std::filesystem::path FindEmbedder(const std::string& name, const Poll& poll) {
+  const Host* host = FindHost();
+  return host ? host->FindEmbedder(name, poll) : std::filesystem::absolute(name);
+}
+
 }  // namespace
 
 QueryRun::QueryRun(Setup setup)
@@ -86,7 +91,10 @@ Embeddings& QueryRun::EmbeddingsOf(const std::string& name) {
   if (const auto found = embeddings_.find(wanted); found != embeddings_.end()) return found->second;
   const Poll poll = [this] { CheckQuietly(); };
   const Stopwatch watch;
-  Embedder& embedder = setup_.pool->OpenEmbedder(settings(), FindEmbedder(wanted, poll), poll);
+  Embedder& embedder = *embedders_.emplace_back(
+      settings().endpoints.empty()
+          ? setup_.pool->OpenEmbedder(settings(), FindEmbedder(wanted, poll), poll)
+          : setup_.pool->OpenRemoteEmbedder(settings(), wanted, poll));
   if (!store_) store_ = setup_.open_store(settings().query);
   tally_->AddLoad(watch.Seconds());
   return embeddings_.try_emplace(wanted, embedder, store_.get(), *tally_, [this] { Check(); })
@@ -206,9 +214,12 @@ Stats QueryRun::Finish() {
   return tally_->Snapshot();
 }
 
-std::filesystem::path FindEmbedder(const std::string& name, const Poll& poll) {
-  const Host* host = FindHost();
-  return host ? host->FindEmbedder(name, poll) : std::filesystem::absolute(name);
+int EmbeddingWidth(EnginePool& pool, const Settings& settings, const std::string& name) {
+  if (settings.endpoints.empty()) return ReadEncoderConfig(FindEmbedder(name, NeverStop)).width;
+  const Poll poll = [] {
+    if (const Host* host = FindHost()) host->CheckSignals();
+  };
+  return pool.OpenRemoteEmbedder(settings, name, poll)->width();
 }
 
 }  // namespace spanwise

@@ -119,10 +119,11 @@ class QueryRun {
   std::timed_mutex preparing_;
   std::map<std::string, Model> models_;
   int kv_sharers_ = 1;
+  std::vector<std::shared_ptr<Embedder>> embedders_;
   std::map<std::string, Embeddings> embeddings_;
 };
 
-// The folder of an embedding model, with all its files.
-std::filesystem::path FindEmbedder(const std::string& name, const Poll& poll);
+// Of the vectors of the embedding model `name`. Loads no weights.
+int EmbeddingWidth(EnginePool& pool, const Settings& settings, const std::string& name);
 
 }  // namespace spanwise

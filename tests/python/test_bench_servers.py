@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from doors import TINY, cli
+from doors import ROOT, TINY, cli
 from spanwise import _core
+
+BERT = ROOT / "tests/fixtures/models/bert"
 
 
 @pytest.fixture
@@ -42,7 +44,10 @@ def table(name, *options):
 
 
 def test_chats(data):
-    at_once, *first_tokens, job = table("chats", "--data", data, "--scale", "0.3")
+    at_once, *first_tokens, job, question, passage = table(
+        "chats", "--data", data, "--scale", "0.3", "--set", f"embedding_model={BERT}"
+    )
+    assert all("beside embeddings" in row["Measure"] for row in (question, passage))
     assert at_once["Notes"].endswith("64 out; llama.cpp not run")
     assert len(first_tokens) == 2
     assert job["Notes"] == "regret 0 tokens, and 0 alone"

@@ -27,7 +27,10 @@ def test_the_real_model_agrees_with_sentence_transformers():
     texts, expected = zip(
         *json.loads((ROOT / "tests/fixtures/minilm.json").read_bytes()), strict=True
     )
-    for ours, theirs in zip(spanwise.Engine().embed(texts), expected, strict=True):
+    # That library drops the end of the last text, which is long.
+    with spanwise.connect(on_error="truncate") as con:
+        [(cut,)] = con.execute("SELECT AI.EMBED(?)", [texts[-1]]).fetchall()
+    for ours, theirs in zip([*spanwise.Engine().embed(texts[:-1]), cut], expected, strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5)
 
 

@@ -332,7 +332,7 @@ def test_keys_come_from_the_setting_or_the_environment_and_share_nothing(monkeyp
         monkeypatch.delenv("SPANWISE_API_KEY", raising=False)
         with pytest.raises(duckdb.Error, match="API key is missing or wrong"):
             connect(endpoint=server.url).sql(SCORES).fetchall()
-        monkeypatch.setenv("SPANWISE_API_KEY", "second")
+        monkeypatch.setenv("SPANWISE_API_KEY", "second,first")
         fresh = []
         for key in ("first", None, "first"):
             con = connect(endpoint=server.url, api_key=key)

@@ -98,7 +98,7 @@ def test_it_listens_on_loopback_and_says_when_the_port_is_taken(url):
 
 def test_every_route_but_three_needs_a_key(keyed):
     paths = answer(keyed, "/openapi.json")["paths"]
-    paths |= {f"/v1/worker/{name}": {"post": {}} for name in ("model", "ask", "calls")}
+    paths |= {f"/v1/worker/{name}": {"post": {}} for name in ("model", "ask", "calls", "embed")}
     public = {
         path
         for path, methods in paths.items()

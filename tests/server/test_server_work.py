@@ -141,7 +141,8 @@ def test_the_metrics_are_what_prometheus_and_the_router_expect(url):
     families = {family.name: family for family in text_string_to_metric_families(response.text)}
     for name in ("vllm:num_requests_waiting", RUNNING, "vllm:kv_cache_usage_perc"):
         assert families[name].type == "gauge"
-        assert [s.labels["model_name"] for s in families[name].samples] == ["tiny", "other"]
+        models = ["tiny", "other"] if "kv" in name else ["tiny", "other", "bert"]
+        assert [s.labels["model_name"] for s in families[name].samples] == models
     for name in ("spanwise_request_seconds", "spanwise_first_token_seconds"):
         assert families[name].type == "histogram"
         samples = [sample for sample in families[name].samples if sample.labels["route"] == CHAT]

@@ -1,4 +1,4 @@
-"""Chats over HTTP: many at once, and one at a time beside a bulk job."""
+"""Chats over HTTP: many at once, and one at a time beside a bulk job or bulk embeddings."""
 
 import json
 import random
@@ -12,11 +12,12 @@ from itertools import cycle, islice
 from statistics import median
 from typing import Any
 
-from spanwise._core import Error
+from spanwise._core import Error, Settings
 from spanwise.bench import passages, peer_server, scale_out, servers
 from spanwise.bench.servers import Row, compared
 from spanwise.bench.setup import Setup
 from spanwise.bench.tasks import read_rows
+from spanwise.client import Client
 from spanwise.sql import read_stats
 
 _AT_ONCE = 16
@@ -28,6 +29,10 @@ class _Reply:
     first_token_seconds: float
     prompt_tokens: int
     fresh_tokens: int
+
+
+# For each kind of chat, its replies from a busy server and from an idle one.
+_Pairs = dict[str, list[tuple[_Reply, _Reply]]]
 
 
 def _prompts(setup: Setup) -> Iterator[tuple[str, str]]:
@@ -103,10 +108,20 @@ def _at_once(setup: Setup) -> Row:
     )
 
 
+def _first_tokens(replies: _Pairs, where: str) -> Iterator[Row]:
+    for kind, pairs in replies.items():
+        during, idle = ([1000 * pair[i].first_token_seconds for pair in pairs] for i in (0, 1))
+        notes = f"{len(pairs)} chats"
+        if pairs:
+            notes += f" of {median(reply.fresh_tokens for reply, _ in pairs):.0f} fresh tokens"
+            notes += f"; at worst {max(during):.0f} ms, and {max(idle):.0f} when idle"
+        yield compared(f"First token of {kind} {where}, ms, against idle", during, idle, notes)
+
+
 def _beside_bulk(setup: Setup) -> Iterator[Row]:
     """Two servers take turns: one has the job and the chats at once, the other one by one."""
     prompts, chance, tokens = _prompts(setup), random.Random(1), 16
-    replies: dict[str, list[tuple[_Reply, _Reply]]] = {kind: [] for kind in _KINDS}
+    replies: _Pairs = {kind: [] for kind in _KINDS}
     alone, disturbed, regret = [], [], [0.0, 0.0]
     with (
         servers.started(setup, 2, kv_memory=servers.kv_memory(setup, 4096)) as (calm, busy),
@@ -134,19 +149,37 @@ def _beside_bulk(setup: Setup) -> Iterator[Row]:
             for kind, text, reply in asked:
                 time.sleep(alone[-1] / 50)
                 replies[kind].append((reply, _chat(calm.port, text, tokens)))
-    for kind, pairs in replies.items():
-        during, idle = ([1000 * pair[i].first_token_seconds for pair in pairs] for i in (0, 1))
-        notes = f"{len(pairs)} chats"
-        if pairs:
-            notes += f" of {median(reply.fresh_tokens for reply, _ in pairs):.0f} fresh tokens"
-            notes += f"; at worst {max(during):.0f} ms, and {max(idle):.0f} when idle"
-        yield compared(
-            f"First token of {kind} in a bulk job, ms, against idle", during, idle, notes
-        )
+    yield from _first_tokens(replies, "in a bulk job")
     notes = f"regret {regret[0]:,.0f} tokens, and {regret[1]:,.0f} alone"
     yield compared("Seconds of that job, against alone", disturbed, alone, notes)
+
+
+def _beside_embeddings(setup: Setup) -> Iterator[Row]:
+    """Chats during one request for embeddings, and then the same on a server that is idle."""
+    prompts, chance, tokens = _prompts(setup), random.Random(1), 16
+    replies: _Pairs = {kind: [] for kind in _KINDS}
+    texts = list(passages.read_passages(setup.data_path("nq_open")).values())
+    model = Settings().get("embedding_model")
+    with (
+        servers.started(setup, 2, embedding_model=model) as (calm, busy),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        for server in (calm, busy):
+            _chat(server.port, "Ready?", 1)
+        job, asked = pool.submit(Client(busy.url, "").embed, texts[: setup.scaled(1024)]), []
+        while not job.done():
+            time.sleep(chance.uniform(0.1, 1))
+            if busy.metric("spanwise_requests_in_progress"):
+                kind, text = next(prompts)
+                asked.append((kind, text, _chat(busy.port, text, tokens)))
+        job.result()
+        for kind, text, reply in asked:
+            time.sleep(0.1)
+            replies[kind].append((reply, _chat(calm.port, text, tokens)))
+    yield from _first_tokens(replies, "beside embeddings")
 
 
 def run(setup: Setup) -> Iterator[Row]:
     yield _at_once(setup)
     yield from _beside_bulk(setup)
+    yield from _beside_embeddings(setup)

@@ -15,7 +15,7 @@ from typing import Any
 import duckdb
 
 import spanwise
-from spanwise import _core
+from spanwise import _core, _hub
 from spanwise._core import Error
 from spanwise.bench.setup import Setup
 
@@ -30,7 +30,10 @@ class Server:
         command = [os.environ.get("SPANWISE_SERVER") or str(installed), "--port", "0"]
         command += ["--model", f"{setup.label}={setup.model_folder()}"]
         for name, value in (changes | setup.settings).items():
-            command += ["--set", f"{name}={value}"] if name != "model" else []
+            if name == "embedding_model":
+                command += ["--embedding-model", str(_hub.find_embedder(str(value)))]
+            elif name != "model":
+                command += ["--set", f"{name}={value}"]
         keyless = {name: value for name, value in os.environ.items() if name != "SPANWISE_API_KEY"}
         self._process = subprocess.Popen(
             command, stderr=subprocess.PIPE, text=True, errors="replace", env=keyless

@@ -22,8 +22,8 @@ OrderedJson Cards(const Catalog& catalog) {
   };
   for (const Catalog::Model& model : catalog.models())
     add(model.description.name, model.engine->config().context_length);
-  if (const std::optional<Listed>& listed = catalog.options().embedding_model)
-    add(listed->name, catalog.FindEmbedder("").most_tokens());
+  if (const std::optional<Catalog::Model>& model = catalog.embedding_model())
+    add(model->description.name, model->embedder->most_tokens());
   return cards;
 }
 
@@ -62,7 +62,8 @@ void ShowModel(Request& request) {
 void Embed(Request& request) {
   const Body body(request.body);
   Fields fields(body.json);
-  Embedder& embedder = request.catalog.FindEmbedder(fields.Text("model").value_or(""));
+  Embedder& embedder =
+      *request.catalog.FindEmbeddingModel(fields.Text("model").value_or("")).embedder;
   const std::vector<std::string_view> texts = fields.Texts("input", kMostEmbeddings);
   if (texts.empty()) fields.Refuse("input", "must have a text");
   fields.Allow("encoding_format", {"float", "base64"});

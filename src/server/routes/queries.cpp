@@ -37,7 +37,7 @@ void CheckRowCount(const SpanPlan& plan, size_t rows) {
 std::string CheckNames(const SpanNode& node, const Catalog& catalog) {
   std::string model;
   if (node.kind == Kind::kRetrieve) catalog.FindCorpus(node.text);
-  if (node.kind == Kind::kAugment) catalog.FindEmbedder(node.options.model);
+  if (node.kind == Kind::kAugment) catalog.FindEmbeddingModel(node.options.model);
   if (node.kind == Kind::kGenerate || node.kind == Kind::kMap || node.kind == Kind::kChoose)
     model = catalog.FindModel(node.options.model).description.name;
   for (const SpanNode& child : node.children) {

@@ -72,5 +72,6 @@ void DropQuery(Request& request);
 void DescribeModel(Request& request);
 void AnswerQuestions(Request& request);
 void AnswerCalls(Request& request);
+void EmbedTokens(Request& request);
 
 }  // namespace spanwise

@@ -10,7 +10,12 @@ namespace spanwise {
 void CheckVersion(const Json& body);
 
 // Throws an Error unless the model is the very one that the client has been told of.
+void CheckIdentity(const Catalog::Model& model, const Digest& identity);
+// Checks that too.
 Engine& EngineOf(const Request& request, const std::string& name, const Digest& identity);
+
+// An empty name stands for the one that is listed. A refusal tells the client's user what to do.
+const Catalog::Model& EmbeddingModelOf(const Request& request, const std::string& name);
 
 // Sends a worker's lines, each with the request's figures.
 class Reporter {

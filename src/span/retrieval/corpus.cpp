@@ -20,7 +20,7 @@ constexpr std::string_view kFormat = "spanwise corpus 1";
 }  // namespace
 
 Corpus::Corpus(std::span<const Document> documents, Embedder& embedder, std::string model,
-               size_t passage_tokens, const Poll& poll)
+               size_t passage_tokens, const Poll& poll, bool is_urgent)
     : model_(std::move(model)), fingerprint_(embedder.fingerprint()) {
   passage_tokens = std::min(passage_tokens, embedder.most_tokens());
   std::unordered_set<Digest, Digest::Hash> seen;
@@ -37,8 +37,8 @@ Corpus::Corpus(std::span<const Document> documents, Embedder& embedder, std::str
       if (seen.insert(DigestOf(passage)).second) passages_.push_back(std::move(passage));
     }
   }
-  vectors_ =
-      embedder.Embed(std::vector<std::string_view>(passages_.begin(), passages_.end()), poll);
+  vectors_ = embedder.Embed(std::vector<std::string_view>(passages_.begin(), passages_.end()), poll,
+                            is_urgent);
 }
 
 Corpus::Corpus(const std::filesystem::path& file) {

@@ -23,9 +23,11 @@ class Corpus {
   };
   static constexpr size_t kPassageTokens = 200;
 
-  // Cuts the documents into passages, and embeds each distinct one. `model` is the embedder's name.
+  // Cuts the documents into passages, and embeds each distinct one. `model` is the embedder's name,
+  // and `is_urgent` is as in Embedder::Embed.
   Corpus(std::span<const Document> documents, Embedder& embedder, std::string model,
-         size_t passage_tokens = kPassageTokens, const Poll& poll = NeverStop);
+         size_t passage_tokens = kPassageTokens, const Poll& poll = NeverStop,
+         bool is_urgent = false);
   // Throws an Error that names the file.
   explicit Corpus(const std::filesystem::path& file);
   void Save(const std::filesystem::path& file) const;

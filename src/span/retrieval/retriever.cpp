@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "base/error.h"
 
@@ -22,7 +24,24 @@ std::string StampOf(const std::string& file) {
                      status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec);
 }
 
+Digest KeyOf(const SpanNode& node, std::string_view document) {
+  return DigestOf(document, {reinterpret_cast<uintptr_t>(&node)});
+}
+
 }  // namespace
+
+std::shared_ptr<Retriever::Slot> Retriever::SlotOf(const Digest& key) {
+  const std::lock_guard lock(mutex_);
+  const auto known =
+      std::ranges::find_if(recent_, [&](const auto& entry) { return entry.first == key; });
+  if (known != recent_.end()) {
+    recent_.splice(recent_.begin(), recent_, known);
+  } else {
+    recent_.emplace_front(key, std::make_shared<Slot>());
+  }
+  if (recent_.size() > kRememberedCorpora) recent_.pop_back();
+  return recent_.front().second;
+}
 
 Embedder& Retriever::Visit::EmbedderOf(const std::string& model) {
   double seconds = 0;
@@ -39,40 +58,67 @@ std::shared_ptr<const Corpus> Retriever::Visit::Open(const SpanNode& node,
   const Digest key = is_file
                          ? DigestOf(StampOf(file))
                          : DigestOf(document, DigestOf(node.text, DigestOf(node.options.model)));
-  const auto lock = LockPolling(retriever_.mutex_, poll_);
-  auto& recent = retriever_.recent_;
-  if (const auto known =
-          std::ranges::find_if(recent, [&](const auto& entry) { return entry.first == key; });
-      known != recent.end()) {
-    recent.splice(recent.begin(), recent, known);
-  } else if (is_file) {
-    recent.emplace_front(key, std::make_shared<Corpus>(file));
-  } else {
-    const Corpus::Document whole = {node.text, std::string(document)};
-    const std::string& model = node.options.model;
-    recent.emplace_front(key, std::make_shared<Corpus>(std::span(&whole, 1), EmbedderOf(model),
-                                                       model, Corpus::kPassageTokens, poll_));
+  const std::shared_ptr<Slot> slot = retriever_.SlotOf(key);
+  const auto lock = LockPolling(slot->mutex, poll_);
+  if (slot->corpus) return slot->corpus;
+  if (is_file) return slot->corpus = std::make_shared<Corpus>(file);
+  const Corpus::Document whole = {node.text, std::string(document)};
+  const std::string& model = node.options.model;
+  return slot->corpus = std::make_shared<Corpus>(std::span(&whole, 1), EmbedderOf(model), model,
+                                                 Corpus::kPassageTokens, poll_, is_urgent_);
+}
+
+Embedder& Retriever::Visit::EmbedderOf(const SpanNode& node, const Corpus& corpus) {
+  // Servers have their own name for a file's model, and a folder may have moved. Then the setting
+  // says which it is.
+  const bool is_served = !retriever_.models_.settings().endpoints.empty();
+  const bool is_renamed =
+      is_served ? node.kind == SpanNode::Kind::kRetrieve
+                : corpus.model().starts_with('/') && access(corpus.model().c_str(), F_OK) != 0;
+  Embedder& embedder = EmbedderOf(is_renamed ? "" : corpus.model());
+  if (embedder.fingerprint() == corpus.fingerprint()) return embedder;
+  if (is_served) {
+    throw Error("The corpus ", node.text, " was made with ", corpus.model(), ", and the servers' ",
+                embedder.fleet()->model().name, " has other files. Start them with that as ",
+                "--embedding-model, or make it again with spanwise index.");
   }
-  if (recent.size() > kRememberedCorpora) recent.pop_back();
-  return recent.front().second;
+  throw Error("The corpus ", node.text, " was made with ", corpus.model(),
+              ", whose files have changed or moved. Make it again with spanwise index.");
+}
+
+void Retriever::Visit::SearchAhead(std::span<const Wanted> searches) {
+  struct Pending {
+    const Wanted* wanted;
+    const Corpus* corpus;
+  };
+  std::map<Embedder*, std::unordered_map<Digest, Pending, Digest::Hash>> all;
+  for (const Wanted& wanted : searches) {
+    const Digest source = KeyOf(*wanted.node, wanted.document);
+    const Digest search = DigestOf(wanted.body, source);
+    if (found_.contains(search)) continue;
+    std::shared_ptr<const Corpus>& corpus = corpora_[source];
+    if (!corpus) corpus = Open(*wanted.node, wanted.document);
+    all[&EmbedderOf(*wanted.node, *corpus)][search] = {&wanted, corpus.get()};
+  }
+  for (const auto& [embedder, group] : all) {
+    std::vector<std::string_view> bodies;
+    for (const auto& [_, pending] : group) bodies.emplace_back(pending.wanted->body);
+    const std::vector<float> vectors = embedder->Embed(bodies, poll_, is_urgent_);
+    for (std::span rest(vectors); const auto& [search, pending] : group) {
+      poll_();
+      found_[search] =
+          pending.corpus->Nearest(rest.first(embedder->width()), pending.wanted->node->count);
+      rest = rest.subspan(embedder->width());
+    }
+  }
 }
 
 std::vector<std::string_view> Retriever::Visit::Search(const SpanNode& node, std::string_view body,
                                                        std::string_view document) {
-  const Digest source = DigestOf(document, {reinterpret_cast<uintptr_t>(&node)});
-  const Digest search = DigestOf(body, source);
-  if (const auto known = found_.find(search); known != found_.end()) return known->second;
-  std::shared_ptr<const Corpus>& corpus = corpora_[source];
-  if (!corpus) corpus = Open(node, document);
-  // A folder may have moved, and then the setting can say where to.
-  const bool has_moved =
-      corpus->model().starts_with('/') && access(corpus->model().c_str(), F_OK) != 0;
-  Embedder& embedder = EmbedderOf(has_moved ? "" : corpus->model());
-  if (embedder.fingerprint() != corpus->fingerprint()) {
-    throw Error("The corpus ", node.text, " was made with ", corpus->model(),
-                ", whose files have changed or moved. Make it again with spanwise index.");
-  }
-  return found_[search] = corpus->Nearest(embedder.Embed({&body, 1}, poll_), node.count);
+  const Digest search = DigestOf(body, KeyOf(node, document));
+  if (!found_.contains(search))
+    SearchAhead(std::array{Wanted{&node, std::string(body), std::string(document)}});
+  return found_.at(search);
 }
 
 }  // namespace spanwise
