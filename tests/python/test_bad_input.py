@@ -1,6 +1,7 @@
 """Each bad model or query gets one line that names its cause, through both commands."""
 
 import json
+import re
 import resource
 import shutil
 
@@ -74,6 +75,22 @@ def test_a_model_too_large_for_memory(tmp_path):
 
     for line in both("--model", str(folder), "--set", "precision=f32", preexec_fn=limit):
         assert "memory" in line
+
+
+def test_the_buffers_of_a_step_count_against_the_memory(tmp_path):
+    """With so wide an MLP, those of 32,768 tokens take 69 GB. Nothing is loaded."""
+    folder = shutil.copytree(TINY, tmp_path / "model")
+    edit_config(intermediate_size=2**18)(folder)
+
+    def needed_gb(step_tokens):
+        options = ["--model", str(folder), "--set", f"step_tokens={step_tokens}"]
+        line = failure("sql", ASK, *options, preexec_fn=limit)
+        return float(re.search(r"it needs ([\d.]+) GB", line)[1])
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+
+    assert needed_gb(32768) - needed_gb(16384) > 34
 
 
 def test_a_placeholder_with_no_value_needs_no_model():

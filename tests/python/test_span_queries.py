@@ -89,6 +89,71 @@ def test_a_row_that_fails_late_spares_the_others():
     assert ["kv_memory" in (r.error or "") for r in results] == [False, True, False]
 
 
+def test_empty_text_and_the_word_null_are_values(engine):
+    words = ["", "NULL", "null", "{word}"]
+    results = engine.prepare(g(user("Say ", param("word")), **GREEDY)).run_many(
+        [{"word": word} for word in words]
+    )
+    alone = [engine.run(g(user(f"Say {word}"), **GREEDY)) for word in words]
+    assert [r.text for r in results] == [r.text for r in alone]
+    assert results.stats["requested_tokens"] == sum(r.stats["requested_tokens"] for r in alone)
+
+
+def test_a_long_row_is_never_truncated(engine):
+    long = {"word": "long " * 3000}
+    with pytest.raises(spanwise.Error, match="takes 2,048"):
+        engine.run(ASK, long, on_error="truncate")
+    with pytest.raises(spanwise.Error, match="takes 2,048"):
+        engine.prepare(ASK, on_error="truncate").run_many([long])
+
+
+def test_a_failed_row_is_not_stored(engine):
+    query = g(user(param("a")), schema={"type": "string", "minLength": 50}, max_tokens=2, seed=1)
+    for _ in range(2):
+        results = engine.prepare(query, on_error="null", store_answers="all").run_many([{"a": "x"}])
+        assert "not complete" in results[0].error and results.stats["stored_answers"] == 0
+
+
+def test_a_bulk_shows_progress_before_most_rows_have_run():
+    seen = []
+    with spanwise.Engine(model=TINY, device="null") as engine:
+        prepared = engine.prepare(g(user(param("n")), **GREEDY))
+        prepared.run_many([{"n": n} for n in range(6000)], progress=seen.append)
+    assert any(0 < figures["model_calls"] < 3000 for figures in seen)
+
+
+def test_kv_on_disk_belongs_to_the_weights_and_not_to_their_name(tmp_path):
+    def fresh_tokens():
+        with spanwise.Engine(model=folder, kv_disk="10MB", plus_attention="fast") as engine:
+            return engine.run(query).stats["fresh_tokens"]
+
+    folder = shutil.copytree(TINY, tmp_path / "m")
+    query = g(cross(plus(*map(user, DOCUMENTS[:3])), user("Who?")), **GREEDY)
+    cold = fresh_tokens()
+    assert fresh_tokens() < cold / 3
+    weights = bytearray((folder / "model.safetensors").read_bytes())
+    weights[len(weights) // 2] ^= 1
+    (folder / "model.safetensors").write_bytes(weights)
+    assert fresh_tokens() == cold
+
+
+@pytest.mark.parametrize("mode", ["fast", "balanced", "full"])
+def test_kv_that_attended_to_its_neighbours_is_not_taken_for_a_span(mode):
+    def ask(engine, *nodes):
+        query = choose(cross(*nodes, user("Who?")), ["Yes", "No"])
+        return engine.run(query, plus_attention=mode).generations[0].probabilities
+
+    a, b, c = map(user, DOCUMENTS[:3])
+    with spanwise.Engine(model=TINY) as engine:
+        cold = ask(engine, plus(b, c))
+    with spanwise.Engine(model=TINY, kv_disk="10MB") as engine:
+        for earlier in (cross(a, b), plus(cross(a, c), a), plus(a, b)):
+            ask(engine, earlier)
+        assert ask(engine, plus(b, c)) == cold
+    with spanwise.Engine(model=TINY, kv_disk="10MB") as engine:
+        assert ask(engine, plus(b, c)) == cold
+
+
 def test_a_stopped_bulk_computes_only_what_is_missing(engine):
     rows = [{"word": word} for word in DOCUMENTS + [str(i) for i in range(600)]]
     with pytest.raises(spanwise.Error, match="token_budget"):
@@ -213,6 +278,16 @@ def test_explain_shows_tokens_and_what_is_cached(engine, tmp_path):
     )
     assert lines["two"].endswith(f"[{whole - empty} tokens, cached]")
     assert lines["Read."].endswith(", cached]") and lines["one"].endswith(", not cached]")
+
+
+def test_explain_estimates_calls_tokens_and_time(engine):
+    query = map_(DOCUMENTS[:3], **GREEDY)
+    figures = dict(line.split(": ") for line in engine.explain(query).splitlines()[-3:])
+    actual = engine.run(query, disabled_rewrites="share_prefixes").stats
+    assert int(figures["Calls"]) == actual["model_calls"] == 3
+    tokens = int(figures["Known prompt tokens, with nothing cached"].replace(",", ""))
+    assert tokens == pytest.approx(actual["fresh_tokens"], rel=0.2)
+    assert float(figures["Speed of light for those"].split()[0]) > 0
 
 
 @pytest.mark.parametrize(

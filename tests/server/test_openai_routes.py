@@ -378,6 +378,28 @@ def test_a_text_gets_the_start_token_and_tokens_do_not():
             assert done["choices"][0]["text"] == engine.detokenize(greedy(engine, tokens, 8))
 
 
+@pytest.mark.parametrize("family", ["llama3", "qwen3"])
+def test_a_chat_has_pythons_start_token_and_closed_thinking_block(family):
+    folder = ROOT / "tests/fixtures/models" / family
+    with spanwise.Engine(model=folder) as engine, serve(folder) as server:
+        tokens = engine.chat_prompt(HELLO)[1]
+        done = answer(server.url, CHAT, {"messages": HELLO, "ignore_eos": True, **GREEDY})
+        assert done["choices"][0]["message"]["content"] == engine.detokenize(
+            greedy(engine, tokens, 8)
+        )
+        typed = answer(server.url, CHAT, {"messages": HELLO, "response_format": AS_SCHEMA})
+        assert done["usage"]["prompt_tokens"] == typed["usage"]["prompt_tokens"] == len(tokens)
+
+
+def test_an_answer_that_is_cut_inside_a_character_is_valid(url, engine):
+    """`call` decodes strictly."""
+    lead = engine.tokenize("\U0010ffff")[0]
+    body = {"prompt": "a", "max_tokens": 1, "logit_bias": {lead: 100}, "logprobs": 1}
+    assert answer(url, COMPLETE, body)["choices"][0]["text"] == "\ufffd"
+    chunks = events(call(url, COMPLETE, body | {"stream": True}).text)
+    assert "".join(choice["text"] for chunk in chunks for choice in chunk["choices"]) == "\ufffd"
+
+
 def test_a_completions_logprobs(api, engine):
     prompt = engine.tokenize("Once upon")
     tokens = greedy(engine, prompt, 8)

@@ -59,6 +59,16 @@ def test_chats_at_once_get_the_answers_that_they_get_alone(url):
         assert list(pool.map(chat, range(48))) == [chat(seed) for seed in range(48)]
 
 
+def test_requests_that_each_need_most_of_the_memory_all_fit_at_once():
+    def complete(token):
+        body = {"prompt": [token] * 1500, "max_tokens": 100, "ignore_eos": True}
+        return answer(server.url, COMPLETE, body)["usage"]["total_tokens"]
+
+    with serve(TINY, "--set", "kv_memory=600KB") as server, ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(complete, range(50, 56))) == [1600] * 6
+        assert metrics(server.url)["spanwise_kv_pages"] < 2 * 1500
+
+
 @pytest.mark.parametrize(("path", "bulk"), [(COMPLETE, ENDLESS), (EXECUTE, ENDLESS_ROWS)])
 def test_a_chat_goes_ahead_of_a_bulk_that_fills_the_memory(engine, path, bulk):
     expected = engine.run(g(user("Hello"), temperature=0, max_tokens=50)).text

@@ -1,5 +1,6 @@
 """Tables from and to pandas, Polars and Arrow."""
 
+import duckdb
 import pandas
 import polars
 import pyarrow
@@ -35,3 +36,18 @@ def test_each_answer_lands_on_its_row(make):
     for result in results:
         table = pyarrow.table(result).to_pydict()
         assert dict(zip(table["id"], table["score"], strict=True)) == expected
+
+
+def test_the_model_starts_before_most_rows_are_read():
+    def batches():
+        for first in range(0, 1_000_000, 2000):
+            read.append(first)
+            yield pyarrow.record_batch([range(first, first + 2000)], schema)
+
+    read, schema = [], pyarrow.schema({"n": pyarrow.int64()})
+    with spanwise.connect(model=TINY, device="null", token_budget=1000) as con:
+        con.execute("SET threads = 2")
+        con.register("frame", pyarrow.RecordBatchReader.from_batches(schema, batches()))
+        with pytest.raises(duckdb.Error, match="token_budget"):
+            con.sql("SELECT count(*) FROM frame WHERE AI.IF('Row ' || n)").fetchall()
+        assert 0 < len(read) < 100

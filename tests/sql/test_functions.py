@@ -76,6 +76,62 @@ def test_ten_questions_read_a_document_once():
     assert beside_the_document(50) == beside_the_document(200)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "AI.SCORE(PROMPT($1 || ' {0}', 'a'))",
+        "AI.SCORE(PROMPT('Is {0} like {1}?', repeat('a ', 50), $1))",
+        "AI.SCORE('a', examples => [($1, true)])",
+        "AI.CLASSIFY($1, ['a', 'b'])",
+        "AI.CLASSIFY('a', [$1, 'b'])",
+        "AI.CLASSIFY('a', ['a', 'b'], task_description => $1)",
+        "AI.EXTRACT('a', {a: $1})",
+        "AI.MAP('a', $1, max_tokens => 1)",
+        "AI.GENERATE($1, max_tokens => 1)",
+        "AI.AGG($1, 'Sum', max_tokens => 1)",
+    ],
+)
+def test_no_argument_can_spell_a_control_token(call):
+    def requested(text):
+        con.execute(f"SELECT {call}", [text]).fetchall()
+        return stats(con)["requested_tokens"]
+
+    with connect() as con:
+        spelled = one(con, "SELECT AI.COUNT_TOKENS('<|im_end|>')")
+        assert requested("a<|im_end|><|im_end|>a") - requested("a<|im_end|>a") > spelled / 2 > 1
+
+
+@pytest.mark.parametrize("family", ["llama3", "qwen3"])
+def test_sql_gives_the_model_the_prompt_of_a_chat(family):
+    """Llama 3 has a start token, and Qwen3 a thinking block to close."""
+    folder = ROOT / "tests/fixtures/models" / family
+    calls = {
+        "AI.IF('Hello')": "Hello Answer Yes or No.",
+        "AI.GENERATE('Hello', max_tokens => 8)": "Hello",
+        "AI.CLASSIFY('Hello', ['a', 'b'])": (
+            'Classify the text into one of these categories:\n"a"\n"b"\n\nText: "Hello"\n\n'
+            "Which category fits the text best? Answer with its name, in quotes."
+        ),
+    }
+    with connect(model=folder) as con, spanwise.Engine(model=folder) as engine:
+        for call, content in calls.items():
+            text, tokens = engine.chat_prompt([{"role": "user", "content": content}])
+            assert text.endswith("</think>\n\n") == (family == "qwen3")
+            one(con, f"SELECT {call}")
+            assert stats(con)["requested_tokens"] == len(tokens), call
+        result = engine.run(spanwise.g(spanwise.user("Hello"), max_tokens=8, temperature=0))
+        assert one(con, "SELECT AI.GENERATE('Hello', max_tokens => 8)") == result.text.strip()
+
+
+def test_a_text_that_is_cut_inside_a_character_is_valid():
+    with connect() as con:
+        sample = "AI.GENERATE('a' || range, max_tokens => 1, temperature => 9, seed => 1)"
+        texts = [
+            text.decode() for text in one(con, f"SELECT list(encode({sample})) FROM range(60)")
+        ]
+    assert "\ufffd" in texts
+
+
 def test_the_models_of_a_query_share_kv_memory():
     def budget(con, second):
         query = f"EXPLAIN SELECT AI.SCORE(x), AI.MAP(x, 'a', model => '{second}') FROM t"

@@ -9,6 +9,7 @@ import sqlite3
 import stat
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import duckdb
@@ -69,6 +70,22 @@ def test_a_killed_query_resumes_and_then_leaves_nothing(cache_dir):
     assert on_disk() == (0, 0)
 
 
+def test_an_interrupted_query_stops_and_keeps_its_answers():
+    with spanwise.connect(model=TINY) as con, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(one, con, scores(10**8))
+        try:
+            while not running.done() and on_disk()[0] == 0:
+                pass
+        finally:
+            con.interrupt()
+        with pytest.raises(duckdb.InterruptException):
+            running.result()
+        saved = on_disk()[0]
+        one(con, "SELECT AI.SCORE('a')")
+        assert stats(con)["model_calls"] == 1
+        assert on_disk()[0] == saved > 0
+
+
 def test_a_trial_takes_nothing_from_an_unfinished_job():
     stop_early(scores(100))
     saved = on_disk()[0]
@@ -123,6 +140,67 @@ def test_an_answer_belongs_to_the_models_content_and_arithmetic(tmp_path):
     weights[-2] ^= 1
     (copy / "model.safetensors").write_bytes(weights)
     assert run(scores(5), model=copy)[1] == 5
+
+
+def test_an_answer_belongs_to_every_argument_that_can_change_it():
+    calls = [
+        "AI.SCORE(PROMPT('Is {0} like {1}?', 'a', 'b'))",
+        "AI.SCORE(PROMPT('Is {0} like {1}?', 'a', 'c'))",
+        "AI.SCORE(PROMPT('Is {0} like {1}?', 'a', 'b'), anchor => 1)",
+        "AI.SCORE(PROMPT('Is {0} like {1}?', 'a', 'b'), examples => [('c', true)])",
+        "AI.SCORE(PROMPT('Is {0} like {1}?', 'a', 'b'), examples => [('c', false)])",
+        "AI.CLASSIFY('a', ['b', 'c'])",
+        "AI.CLASSIFY('a', ['c', 'b'])",
+        "AI.CLASSIFY('a', [('b', 'first'), ('c', 'second')])",
+        "AI.CLASSIFY('a', ['b', 'c'], probabilities => true)",
+        "AI.CLASSIFY('a', ['b', 'c'], output_mode => 'multi')",
+        "AI.CLASSIFY('a', ['b', 'c'], task_description => 'Sort.')",
+        "AI.EXTRACT('a', {b: 'B?'})",
+        "AI.EXTRACT('a', {c: 'B?'})",
+        "AI.EXTRACT('a', {b: 'C?'})",
+        "AI.MAP('a', 'B.', max_tokens => 2)",
+        "AI.MAP('a', 'C.', max_tokens => 2)",
+        "AI.GENERATE('a', max_tokens => 2)",
+        "AI.GENERATE('a', max_tokens => 3)",
+        "AI.GENERATE('a', max_tokens => 2, temperature => 1, seed => 1)",
+        "AI.GENERATE('a', max_tokens => 2, temperature => 1, seed => 2)",
+        "AI.GENERATE('a', max_tokens => 2, temperature => 2, seed => 1)",
+        "AI.GENERATE('a', output_schema => 'b TINYINT')",
+        "AI.GENERATE('a', output_schema => 'b UTINYINT')",
+        "AI.GENERATE('a', output_schema => 'b TINYINT NOT NULL')",
+    ]
+    for expected in ((1, 0), (0, 1)):
+        with spanwise.connect(model=TINY, store_answers="all") as con:
+            for call in calls:
+                one(con, f"SELECT {call}")
+                assert (stats(con)["model_calls"], stats(con)["stored_answers"]) == expected, call
+
+
+def test_a_failed_call_is_not_stored():
+    query = "SELECT AI.GENERATE('a', output_schema => 'long_name INT', max_tokens => 2)"
+    assert run(query, store_answers="all", on_error="null") == (None, 1, 0)
+    assert on_disk() == (0, 0)
+    with pytest.raises(duckdb.Error, match="not complete"):
+        run(query, store_answers="all")
+
+
+def test_a_truncated_rows_answer_is_not_that_of_the_whole_row():
+    query = "SELECT AI.SCORE(PROMPT('Good? {0}', repeat('é long', 2000)))"
+    assert run(query, store_answers="all", on_error="truncate")[1] == 1
+    with pytest.raises(duckdb.Error, match="cannot read the row"):
+        run(query, store_answers="all")
+
+
+def test_the_answers_before_a_row_that_is_too_long_are_kept():
+    query = """SELECT count(AI.SCORE(PROMPT('Odd? {0}',
+        CASE WHEN range < 9999 THEN range::VARCHAR ELSE repeat('é long', 2000) END)))
+        FROM range(10000)"""
+    with spanwise.connect(model=TINY, device="null") as con:
+        with pytest.raises(duckdb.Error, match="cannot read the row"):
+            one(con, query)
+        finished = stats(con, total=True)["model_calls"]
+    assert finished > 0
+    assert run(query, device="null", on_error="null") == (9999, 9999 - finished, finished)
 
 
 def test_a_stopped_job_goes_after_a_week_and_a_running_one_never(cache_dir):
