@@ -9,7 +9,7 @@ target_link_libraries(spanwise INTERFACE spanwise_span)
 foreach(layer ${library_layers})
   install(TARGETS spanwise_${layer} EXPORT spanwise)
   install(DIRECTORY src/${layer} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spanwise
-    FILES_MATCHING PATTERN "*.h" REGEX "/(json|json_walk|wire|courier)[.]h$" EXCLUDE PATTERN cuda EXCLUDE)
+    FILES_MATCHING PATTERN "*.h" REGEX "/(json|json_walk|wire|packer|courier)[.]h$" EXCLUDE PATTERN cuda EXCLUDE)
 endforeach()
 install(TARGETS spanwise EXPORT spanwise)
 

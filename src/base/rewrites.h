@@ -26,13 +26,14 @@ enum class Rewrite : uint8_t {
   kOrderRows,
   kDraftAhead,
   kLateGroups,
+  kSendPrograms,
 };
 
-inline constexpr std::array<std::string_view, 17> kRewriteNames = {
+inline constexpr std::array<std::string_view, 18> kRewriteNames = {
     "share_prefixes",   "merge_calls",   "lift_calls",    "fuse_stages",   "sort_rows",
     "order_predicates", "short_circuit", "joins_first",   "order_joins",   "stream_anchors",
     "first_match",      "limit_windows", "share_samples", "prefill_ahead", "order_rows",
-    "draft_ahead",      "late_groups"};
+    "draft_ahead",      "late_groups",   "send_programs"};
 
 struct Rewrites {
   std::bitset<kRewriteNames.size()> disabled;

@@ -32,8 +32,8 @@ KnownAnswers::KnownAnswers(AnswerMemory& memory, AnswerStore* store, const Diges
       tally_(tally),
       query_(++memory.queries_) {}
 
-std::optional<double> KnownAnswers::Find(const Digest& document, uint64_t question) {
-  std::unique_lock lock(memory_.mutex_);
+AnswerMemory::Entry* KnownAnswers::Look(const Digest& document, uint64_t question,
+                                        std::unique_lock<std::mutex>& lock) {
   const uint32_t reader = memory_.Touch(document).read_by;
   const bool again = std::exchange(last_document_, document) == document;
   if (store_ && reader != query_ && (reader == 0 || !again)) {
@@ -51,8 +51,20 @@ std::optional<double> KnownAnswers::Find(const Digest& document, uint64_t questi
   }
   auto& answers = memory_.Touch(document).answers;
   const auto found = answers.find(question);
-  if (found == answers.end()) return std::nullopt;
-  AnswerMemory::Entry& entry = found->second;
+  return found == answers.end() ? nullptr : &found->second;
+}
+
+std::optional<double> KnownAnswers::Peek(const Digest& document, uint64_t question) {
+  std::unique_lock lock(memory_.mutex_);
+  const AnswerMemory::Entry* found = Look(document, question, lock);
+  return found != nullptr ? std::optional(found->score) : std::nullopt;
+}
+
+std::optional<double> KnownAnswers::Find(const Digest& document, uint64_t question) {
+  std::unique_lock lock(memory_.mutex_);
+  AnswerMemory::Entry* found = Look(document, question, lock);
+  if (found == nullptr) return std::nullopt;
+  AnswerMemory::Entry& entry = *found;
   if (std::exchange(entry.used_by, query_) != query_) {
     tally_.AddStoredAnswer();
     if (store_ && entry.kept_for != query_) store_->Add(OnDisk(document), {question, entry.score});

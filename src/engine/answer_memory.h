@@ -54,9 +54,14 @@ class KnownAnswers {
 
   // An earlier query's answer is counted as stored, and becomes this query's own.
   std::optional<double> Find(const Digest& document, uint64_t question);
+  // The same, but it is not counted, and stays the other query's.
+  std::optional<double> Peek(const Digest& document, uint64_t question);
   void Add(const Digest& document, const Answer& answer);
 
  private:
+  // Null if there is none. It may release `lock` for a while.
+  AnswerMemory::Entry* Look(const Digest& document, uint64_t question,
+                            std::unique_lock<std::mutex>& lock);
   Digest OnDisk(const Digest& document) const { return DigestOf(document, fingerprint_); }
 
   AnswerMemory& memory_;

@@ -31,6 +31,13 @@ const std::string* KnownTexts::Find(const Digest& key) {
   return &recent_[key];
 }
 
+std::optional<std::string> KnownTexts::Peek(const Digest& key) const {
+  for (const Texts* texts : {&recent_, &older_}) {
+    if (const auto found = texts->find(key); found != texts->end()) return found->second;
+  }
+  return store_ ? store_->ReadResult(DigestOf(key, fingerprint_)) : std::nullopt;
+}
+
 void KnownTexts::Add(const Digest& key, std::string text) {
   if (store_) store_->AddResult(DigestOf(key, fingerprint_), text);
   Remember(key, std::move(text));

@@ -22,6 +22,8 @@ class KnownTexts {
   // One from the disk is counted as stored, and becomes this query's own. Null if there is none.
   // Valid until the next call.
   const std::string* Find(const Digest& key);
+  // The same, but it is not counted or kept.
+  std::optional<std::string> Peek(const Digest& key) const;
   void Add(const Digest& key, std::string text);
   // The same, but not on disk.
   const std::string& Remember(const Digest& key, std::string text);

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
 #include "engine/job_group.h"
 #include "engine/runner.h"
+#include "span/decoding/label_trie.h"
 #include "span/wording.h"
 
 namespace spanwise {
@@ -48,6 +51,18 @@ void Visit::MoveOn() {
   if (!held_.empty()) leaving_ = std::exchange(held_, {});
   held_tokens_ = 0;
   round_.reset();
+}
+
+std::optional<double> Caller::Reply::NumberFor(const Asking& asking) const {
+  if (!asking.task) return score;
+  if (asking.form.kind != AnswerForm::Kind::kLabel || is_cut) return std::nullopt;
+  return LabelTrie::ChoiceIn(text).label;
+}
+
+Caller::Call Caller::Parts::CallOf(const Routine& routine, const RoutineCall& call) const {
+  const Routine::Prompt& prompt = routine.prompts[call.prompt];
+  const int64_t head = routine.rows[call.row].heads[prompt.head];
+  return {heads[head], tails[prompt.tail], askings[prompt.form], documents[head], prompt.seed};
 }
 
 class LocalCaller final : public Caller {
@@ -99,6 +114,35 @@ class LocalCaller final : public Caller {
     }
   }
 
+  bool Follow(const Routine& routine, const Parts& parts, Visit* visit,
+              const TakeFollowed& take) override {
+    using Number = std::optional<double>;
+    std::map<std::tuple<const void*, const void*, const void*>, Number> known;
+    const auto ask = [&](std::span<const RoutineCall> wanted) {
+      std::vector<const Number*> places;
+      std::vector<std::tuple<Call, RoutineCall, Number*>> unknown;
+      for (const RoutineCall& one : wanted) {
+        const Call call = parts.CallOf(routine, one);
+        const auto [entry, is_new] = known.try_emplace({call.head, call.tail, call.asking});
+        places.push_back(&entry->second);
+        if (is_new) unknown.emplace_back(call, one, &entry->second);
+      }
+      std::ranges::sort(unknown, ComesBefore<Call>, [](const auto& all) { return get<0>(all); });
+      std::vector<Call> calls;
+      for (const auto& all : unknown) calls.push_back(get<0>(all));
+      Run(calls, visit, [&](size_t index, Reply reply) {
+        const auto& [call, one, place] = unknown[index];
+        *place = reply.NumberFor(*call.asking);
+        take(one, std::move(reply));
+      });
+      std::vector<Number> answers;
+      for (const Number* place : places) answers.push_back(*place);
+      return answers;
+    };
+    spanwise::Follow(routine, ask, setup_.poll);
+    return true;
+  }
+
   void Forget() override {
     briefs_.clear();
     brief_tokens_ = 0;
@@ -111,7 +155,9 @@ class LocalCaller final : public Caller {
       return yes_or_no_;
     }
     const auto prompt = static_cast<int>(call.head->tokens.size() + call.tail->size());
-    return call.asking->task(call.document, engine_.config().context_length - prompt, call.seed);
+    const uint64_t own = HashBytes(std::as_bytes(std::span(*call.tail)), call.head->key.low);
+    const uint64_t seed = call.asking->form.temperature == 0 ? 0 : HashPair(own, call.seed);
+    return call.asking->task(call.document, engine_.config().context_length - prompt, seed);
   }
 
   int Holders() const { return setup_.holders != nullptr ? std::max<int>(*setup_.holders, 1) : 1; }

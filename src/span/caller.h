@@ -4,8 +4,10 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -14,6 +16,7 @@
 #include "engine/engine.h"
 #include "engine/tally.h"
 #include "span/asking.h"
+#include "span/routine/routine.h"
 
 namespace spanwise {
 
@@ -61,6 +64,7 @@ class Caller {
     const std::vector<Token>* tail = nullptr;
     const Asking* asking = nullptr;
     std::string_view document;
+    // Of the query. With the prompt, it makes a sample's.
     uint64_t seed = 0;
   };
   // A score, or where the asking has a task, a text.
@@ -68,8 +72,22 @@ class Caller {
     double score = 0;
     std::string text;
     bool is_cut = false;
+
+    // The score, or the number of the one label. None for any other answer.
+    std::optional<double> NumberFor(const Asking& asking) const;
   };
   using Take = std::function<void(size_t call, Reply)>;
+
+  // What the numbers of a routine stand for. A head that no row has may be null.
+  struct Parts {
+    std::vector<const Head*> heads;
+    std::vector<std::string_view> documents;
+    std::vector<const std::vector<Token>*> tails;
+    std::vector<const Asking*> askings;
+
+    Call CallOf(const Routine& routine, const RoutineCall& call) const;
+  };
+  using TakeFollowed = std::function<void(const RoutineCall&, Reply)>;
 
   struct Setup {
     std::shared_ptr<Tally> tally;
@@ -87,9 +105,20 @@ class Caller {
   // The calls must fit, and are best in the order of their tokens. `visit` may be null. Replies
   // that arrived before an exception are given first.
   virtual void Run(std::span<const Call> calls, Visit* visit, const Take& take) = 0;
+  // The same for the calls that a routine's rows turn out to need, each distinct one once. Returns
+  // false if some were left undone, because a server failed or was busy.
+  virtual bool Follow(const Routine& routine, const Parts& parts, Visit* visit,
+                      const TakeFollowed& take) = 0;
   // Until this is called, heads and tails must stay where they are.
   virtual void Forget() = 0;
 };
+
+// The order of calls' tokens, in which prompts that begin alike are neighbours.
+template <class Call>
+bool ComesBefore(const Call& a, const Call& b) {
+  if (a.head == b.head) return *a.tail < *b.tail;
+  return std::tie(a.head->tokens, a.head->key.low) < std::tie(b.head->tokens, b.head->key.low);
+}
 
 // `engine` must outlive the result.
 std::unique_ptr<Caller> NewLocalCaller(Engine& engine, Caller::Setup setup);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <random>
-#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -33,6 +32,8 @@ std::unique_ptr<Caller> CallerFor(Engine& engine, const Judge::Setup& setup) {
       engine, {setup.tally, setup.rewrites.Has(Rewrite::kSharePrefixes), poll});
 }
 
+Digest TextKey(const Digest& head, uint64_t key) { return DigestOf(Digest{key}, head); }
+
 RowFailure FailureOf(const Question& question, std::string cause) {
   const Wording whole = Word(question);
   const std::string_view text = whole.plain && !whole.tail.empty() ? whole.tail : whole.document;
@@ -57,6 +58,10 @@ Judge::Judge(Engine& engine, Setup setup)
       next_random_(HashPair(std::random_device()(), std::random_device()())),
       caller_(CallerFor(engine, setup_)) {}
 
+uint64_t Judge::KeyOf(const Digest& tail, const Asking& asking) {
+  return asking.task ? DigestOf(tail, asking.identity).low : tail.low;
+}
+
 Judge::Frame& Judge::FrameOf(const Wording& wording) {
   const auto [entry, is_new] = frames_.try_emplace(
       DigestOf(wording.after,
@@ -69,6 +74,17 @@ Judge::Frame& Judge::FrameOf(const Wording& wording) {
   remembered_tokens_ += opening.tokens.size();
   return entry->second = {DigestOf(opening.text, DigestOf(TailOf(engine_, "").text)),
                           wording.before.empty() ? 0 : opening.tokens.size()};
+}
+
+void Judge::Advance(Cursor& cursor, Wording next) {
+  const Wording last = std::exchange(cursor.wording, std::move(next));
+  const Wording& wording = cursor.wording;
+  const bool is_framed_alike = cursor.frame != nullptr && wording.plain == last.plain &&
+                               wording.before == last.before && wording.after == last.after &&
+                               wording.quoted == last.quoted;
+  if (!is_framed_alike) cursor.frame = &FrameOf(wording);
+  if (!is_framed_alike || wording.document != last.document)
+    cursor.head = DigestOf(wording.document, cursor.frame->key);
 }
 
 // Its tokens are there once ReadHeads has been called.
@@ -113,11 +129,15 @@ Wording Judge::Fit(const Question& question) {
   return Word(Truncate(engine_, question, setup_.poll));
 }
 
+bool Judge::Fits(int64_t tokens, const Asking& asking) const {
+  return tokens + asking.room <= engine_.config().context_length && tokens + asking.pages <= pages_;
+}
+
 std::optional<std::string> Judge::WhyNot(const Call& call, const Asking& asking) const {
   const int64_t tokens = std::ssize(call.head->tokens) + std::ssize(*call.tail);
+  if (Fits(tokens, asking)) return std::nullopt;
   const int limit = engine_.config().context_length;
   const bool fits_model = tokens + asking.room <= limit;
-  if (fits_model && tokens + asking.pages <= pages_) return std::nullopt;
   const int answer = fits_model ? asking.pages : asking.room;
   return Concatenate("its prompt has ", FormatCount(tokens), " tokens",
                      answer > 0 ? ", its answer can take " + FormatCount(answer) + "," : "",
@@ -138,49 +158,39 @@ void Judge::DropTooLong(const Batch& batch, std::vector<Call>& calls) {
   });
 }
 
+bool Judge::PrepareCaller() {
+  if (is_prepared_) return false;
+  // Another model may have taken memory since the estimate.
+  pages_ = caller_->Prepare();
+  return is_prepared_ = true;
+}
+
 // Fills in the answers that are known, and returns the calls that the others need.
 std::vector<Judge::Call> Judge::FindCalls(const Batch& batch, const Desk& desk) {
   const bool merge = setup_.rewrites.Has(Rewrite::kMergeCalls);
   std::vector<Call> calls;
   Unread unread;
-  Wording wording;
-  Frame* frame = &FrameOf(wording);
-  Digest head = DigestOf(wording.document, frame->key);
+  Cursor cursor;
   for (size_t i = 0; i < batch.questions.size(); ++i) {
     const Question& question = batch.questions[i];
-    const Wording last = std::exchange(wording, batch.truncate ? Fit(question) : Word(question));
-    const bool is_framed_alike = wording.plain == last.plain && wording.before == last.before &&
-                                 wording.after == last.after && wording.quoted == last.quoted;
-    if (!is_framed_alike) frame = &FrameOf(wording);
-    if (!is_framed_alike || wording.document != last.document)
-      head = DigestOf(wording.document, frame->key);
+    Advance(cursor, batch.truncate ? Fit(question) : Word(question));
+    const auto& [wording, frame, head] = cursor;
     const Asking& asking = AskingOf(question);
     const Digest tail = DigestOf(wording.tail);
-    const uint64_t key = asking.is_random ? next_random_++
-                         : asking.task    ? DigestOf(tail, asking.identity).low
-                                          : tail.low;
+    const uint64_t key = asking.is_random ? next_random_++ : KeyOf(tail, asking);
     if (merge && !asking.is_random && desk.recall(i, head, key)) continue;
     calls.push_back({&HeadFor(wording, *frame, head, unread), &TailFor(wording.tail, tail.low), key,
                      i, wording.document});
   }
   ReadHeads(unread);
   DropTooLong(batch, calls);
-  if (!calls.empty() && !is_prepared_) {
-    // Another model may have taken memory since the estimate.
-    pages_ = caller_->Prepare();
-    is_prepared_ = true;
-    DropTooLong(batch, calls);
-  }
+  if (!calls.empty() && PrepareCaller()) DropTooLong(batch, calls);
   if (batch.answered) batch.answered(batch.questions.size() - calls.size());
 
-  // In the order of their tokens, prompts that begin alike are neighbours.
-  const auto before = [](const Call& a, const Call& b) {
-    if (a.head != b.head) {
-      return std::tie(a.head->tokens, a.head->key.low) < std::tie(b.head->tokens, b.head->key.low);
-    }
-    return std::tie(*a.tail, a.key) < std::tie(*b.tail, b.key);
-  };
-  std::ranges::sort(calls, before);
+  std::ranges::sort(calls, [](const Call& a, const Call& b) {
+    const bool is_same_prompt = a.head == b.head && (a.tail == b.tail || *a.tail == *b.tail);
+    return is_same_prompt ? a.key < b.key : ComesBefore(a, b);
+  });
   return calls;
 }
 
@@ -193,11 +203,9 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch, const Desk& des
     const Call& call = calls[i];
     if (merge && i > 0 && calls[i - 1].head == call.head && calls[i - 1].key == call.key) continue;
     const Asking& asking = AskingOf(batch.questions[call.asker]);
-    asked.push_back({call.head, call.tail, &asking, call.document});
+    asked.push_back(
+        {call.head, call.tail, &asking, call.document, asking.is_random ? call.key : asking.seed});
     firsts.push_back(i);
-    if (asking.form.temperature == 0) continue;
-    const uint64_t prompt = HashBytes(std::as_bytes(std::span(*call.tail)), call.head->key.low);
-    asked.back().seed = HashPair(prompt, asking.is_random ? call.key : asking.seed);
   }
   firsts.push_back(calls.size());
   caller_->Run(asked, batch.visit, [&](size_t index, const Caller::Reply& reply) {
@@ -207,14 +215,43 @@ void Judge::Ask(std::span<const Call> calls, const Batch& batch, const Desk& des
   });
 }
 
-void Judge::Run(const Batch& batch, const Desk& desk) {
-  if (remembered_tokens_ > kMostRememberedTokens) {
-    frames_.clear();
-    heads_.clear();
-    tails_.clear();
-    remembered_tokens_ = 0;
-    caller_->Forget();
+void Judge::BoundTokens() {
+  if (remembered_tokens_ <= kMostRememberedTokens) return;
+  frames_.clear();
+  heads_.clear();
+  tails_.clear();
+  remembered_tokens_ = 0;
+  caller_->Forget();
+}
+
+std::optional<Caller::Reply> Judge::Peek(const Digest& head, uint64_t key, const Asking& asking) {
+  if (!asking.task) {
+    const std::optional<double> score = known_.Peek(head, key);
+    return score ? std::optional(Caller::Reply{*score}) : std::nullopt;
   }
+  const std::optional<std::string> text = known_texts_.Peek(TextKey(head, key));
+  if (!text) return std::nullopt;
+  return Caller::Reply{0, text->substr(1), !text->starts_with(kWhole)};
+}
+
+std::string Judge::Keep(const Call& call, const Asking& asking, const Caller::Reply& reply) {
+  if (!asking.task) {
+    known_.Add(call.head->key, {call.key, reply.score});
+    return {};
+  }
+  const Digest key = TextKey(call.head->key, call.key);
+  if (reply.is_cut && asking.must_end) {
+    const int room =
+        engine_.config().context_length - int(call.head->tokens.size() + call.tail->size());
+    return known_texts_.Remember(key, kFailed + Unfinished(std::min(asking.pages, room)));
+  }
+  std::string answer = (reply.is_cut ? kCut : kWhole) + reply.text;
+  if (!asking.is_random) known_texts_.Add(key, answer);
+  return answer;
+}
+
+void Judge::Run(const Batch& batch, const Desk& desk) {
+  BoundTokens();
   if (const std::vector<Call> calls = FindCalls(batch, desk); !calls.empty())
     Ask(calls, batch, desk);
   if (setup_.store) setup_.store->FlushIfDue();
@@ -226,7 +263,7 @@ std::vector<std::optional<double>> Judge::Score(const Batch& batch) {
     return (scores[asker] = known_.Find(head, key)).has_value();
   };
   const auto take = [&](std::span<const Call> equals, const Caller::Reply& reply) {
-    known_.Add(equals[0].head->key, {equals[0].key, reply.score});
+    Keep(equals[0], AskingOf(batch.questions[equals[0].asker]), reply);
     for (const Call& equal : equals) scores[equal.asker] = reply.score;
   };
   Run(batch, {recall, take});
@@ -236,25 +273,13 @@ std::vector<std::optional<double>> Judge::Score(const Batch& batch) {
 std::vector<std::optional<std::string>> Judge::Answer(const Batch& batch) {
   // Each opens with kWhole, kCut, or before its cause kFailed.
   std::vector<std::optional<std::string>> answers(batch.questions.size());
-  const auto key_of = [](const Digest& head, uint64_t key) { return DigestOf(Digest{key}, head); };
-  const auto room_after = [&](const Call& call) {
-    return engine_.config().context_length - int(call.head->tokens.size() + call.tail->size());
-  };
   const auto recall = [&](size_t asker, const Digest& head, uint64_t key) {
-    const std::string* known = known_texts_.Find(key_of(head, key));
+    const std::string* known = known_texts_.Find(TextKey(head, key));
     if (known != nullptr) answers[asker] = *known;
     return known != nullptr;
   };
   const auto take = [&](std::span<const Call> equals, const Caller::Reply& reply) {
-    const Question& question = batch.questions[equals[0].asker];
-    const Asking& asking = AskingOf(question);
-    const bool fails = reply.is_cut && asking.must_end;
-    const std::string answer =
-        fails ? kFailed + Unfinished(std::min(asking.pages, room_after(equals[0])))
-              : (reply.is_cut ? kCut : kWhole) + reply.text;
-    const Digest key = key_of(equals[0].head->key, equals[0].key);
-    if (fails) known_texts_.Remember(key, answer);
-    if (!fails && !asking.is_random) known_texts_.Add(key, answer);
+    const std::string answer = Keep(equals[0], AskingOf(batch.questions[equals[0].asker]), reply);
     for (const Call& equal : equals) answers[equal.asker] = answer;
   };
   Run(batch, {recall, take});

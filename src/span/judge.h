@@ -66,6 +66,7 @@ class Judge {
   std::vector<std::optional<std::string>> Answer(const Batch& batch);
 
  private:
+  friend class RoutineDraft;
   using Tokens = std::vector<Token>;
   // What the chat layout and a wording put around a document.
   struct Frame {
@@ -74,6 +75,12 @@ class Judge {
     size_t brief_tokens = 0;
   };
   using Head = Caller::Head;
+  // The latest of some wordings, whose neighbours mostly have one head.
+  struct Cursor {
+    Wording wording;
+    const Frame* frame = nullptr;
+    Digest head;
+  };
   // Heads that have no tokens yet.
   struct Unread {
     std::unordered_set<const Head*> seen;
@@ -85,7 +92,7 @@ class Judge {
     const Tokens* tail;
     // Of the tail and of what is asked.
     uint64_t key;
-    size_t asker;
+    size_t asker = 0;
     std::string_view document;
   };
   // What differs between scores and texts.
@@ -96,17 +103,28 @@ class Judge {
     std::function<void(std::span<const Call>, const Caller::Reply&)> take;
   };
 
+  static uint64_t KeyOf(const Digest& tail, const Asking& asking);
   Frame& FrameOf(const Wording& wording);
+  void Advance(Cursor& cursor, Wording next);
   const Head& HeadFor(const Wording& wording, const Frame& frame, const Digest& key,
                       Unread& unread);
   void ReadHeads(const Unread& unread);
   const Tokens& TailFor(const std::string& tail, uint64_t key);
   Wording Fit(const Question& question);
+  bool Fits(int64_t tokens, const Asking& asking) const;
   std::optional<std::string> WhyNot(const Call& call, const Asking& asking) const;
   void DropTooLong(const Batch& batch, std::vector<Call>& calls);
+  // Returns whether it had not been, so that `pages_` may have changed.
+  bool PrepareCaller();
   std::vector<Call> FindCalls(const Batch& batch, const Desk& desk);
   void Ask(std::span<const Call> calls, const Batch& batch, const Desk& desk);
+  // No head or tail outlives this.
+  void BoundTokens();
   void Run(const Batch& batch, const Desk& desk);
+  // A known answer, which is not counted as used. One that has failed is cut.
+  std::optional<Caller::Reply> Peek(const Digest& head, uint64_t key, const Asking& asking);
+  // Returns a text as it is kept.
+  std::string Keep(const Call& call, const Asking& asking, const Caller::Reply& reply);
 
   Engine& engine_;
   const Setup setup_;

@@ -35,6 +35,8 @@ struct Batch {
   const duckdb::DataChunk& arguments;
   // A row is NULL until it is set.
   duckdb::Vector& result;
+  // Whether its questions are only read, and some may never be asked.
+  bool is_ahead = false;
 
   QueryRun::Options options() const { return {call.model, call.on_error, call.visit}; }
 
@@ -72,7 +74,7 @@ class Asked {
       rows.push_back({row, &kept->request});
     }
     // An operator reports its own progress.
-    if (call.visit != nullptr || !call.function->asks()) return;
+    if (call.visit != nullptr || batch.is_ahead || !call.function->asks()) return;
     const auto seen = static_cast<int64_t>(batch.arguments.size()) * call.questions;
     batch.run.progress().Expect(&call, call.expected_rows * call.questions, seen);
     batch.run.progress().AddDone(seen - std::ssize(questions));
@@ -108,6 +110,7 @@ class Asked {
         auto askings = request.AskingsFor(engine, batch.run.settings().query.rewrites);
         found = kept_.emplace(key, Kept{std::move(request), std::move(askings)}).first;
       } catch (const Error& error) {
+        if (batch.is_ahead) throw;
         const std::string_view sentence = error.what();
         batch.run.Fail({std::string(Shorten(InPlace(question), 200)),
                         std::string(sentence.substr(0, sentence.size() - 1))},
@@ -310,6 +313,16 @@ void AnswerChunk(const AiCall& call, QueryRun& run, const duckdb::DataChunk& arg
   if (call.is(FunctionKind::kEmbed)) return RunEmbed(batch);
   if (call.is(FunctionKind::kSimilarity)) return RunSimilarity(batch);
   call.is(FunctionKind::kPromptText) ? RunPromptText(batch) : RunCountTokens(batch);
+}
+
+void ReadQuestions(
+    const AiCall& call, QueryRun& run, const duckdb::DataChunk& arguments,
+    const std::function<void(std::span<const size_t>, std::span<const Question>)>& take) {
+  duckdb::Vector unused(LogicalType::BOOLEAN);
+  const Asked asked({call, run, arguments, unused, true});
+  std::vector<size_t> rows;
+  for (const Asked::Row& row : asked.rows) rows.push_back(row.number);
+  take(rows, asked.questions);
 }
 
 std::vector<Value> ReduceGroups(const AiCall& call, QueryRun& run,

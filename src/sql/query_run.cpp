@@ -186,6 +186,10 @@ std::vector<std::optional<std::string>> QueryRun::Answer(std::span<const Questio
   });
 }
 
+void QueryRun::WithJudge(const std::string& model, const std::function<void(Judge&)>& use) {
+  OneAtATime([&] { use(*Prepare(model, true).judge); });
+}
+
 void QueryRun::Fail(const RowFailure& failure, const Options& options) {
   OneAtATime([&] { BatchOf({}, options).failed(failure); });
 }

@@ -72,6 +72,9 @@ class QueryRun {
   std::vector<std::optional<std::string>> Answer(std::span<const Question> questions,
                                                  const Options& options);
 
+  // Lends the model's judge. `use` may not ask through this meanwhile.
+  void WithJudge(const std::string& model, const std::function<void(Judge&)>& use);
+
   // Fails one row. Returns only if `on_error` allows that.
   void Fail(const RowFailure& failure, const Options& options);
 

@@ -113,9 +113,13 @@ def tapped(server, after_request=lambda: None):
             relay.shutdown()
 
 
-def asks_in(sent):
+def bodies_in(sent):
     text = sent.decode()
-    return [json.JSONDecoder().raw_decode(text, m.end())[0] for m in re.finditer('{"ask":', text)]
+    return [json.JSONDecoder().raw_decode(text, m.start())[0] for m in re.finditer('{"ask":', text)]
+
+
+def asks_in(sent):
+    return [body["ask"] for body in bodies_in(sent)]
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -144,18 +148,21 @@ def test_a_document_is_sent_once_to_one_server_and_a_partner_once_to_each():
 
 def test_a_large_join_keeps_every_server_busy_in_every_batch(servers):
     with tapped(servers[0]) as (a, to_a), tapped(servers[1]) as (b, to_b):
-        with connect(endpoint=f"{a},{b}") as con:
+        with connect(endpoint=f"{a},{b}", disabled_rewrites="send_programs") as con:
             pairs = "docs JOIN range(2048) r(j) ON AI.IF(PROMPT('Is {0} {1}?', t, j))"
             one(con, f"SELECT count(*) FROM {pairs} WHERE i < 2")
         sizes = [[len(ask["calls"]) // 4 for ask in asks_in(sent)] for sent in (to_a, to_b)]
         assert sizes == [[1024, 1024]] * 2
 
 
-def test_a_lost_connection_costs_no_row(servers):
+@pytest.mark.parametrize("disabled", ["none", "send_programs"])
+def test_a_lost_connection_costs_no_row(servers, disabled):
     requests = iter(range(1000))
-    expected = connect(model=TINY).sql(CHAIN).fetchall()
+    # With two predicates to order, the rows go in several groups.
+    query = CHAIN.replace("WHERE", "WHERE AI.SCORE(PROMPT('Is {0} old?', t)) > 0 AND")
+    expected = connect(model=TINY).sql(query).fetchall()
     with tapped(servers[0], lambda: next(requests) == 3 and "hang up") as (url, sent):
-        assert connect(endpoint=url).sql(CHAIN).fetchall() == expected
+        assert connect(endpoint=url, disabled_rewrites=disabled).sql(query).fetchall() == expected
         assert [ask["turn"] for ask in asks_in(sent)].count(0) == 2
 
 
@@ -169,15 +176,16 @@ def kill_when_busy(server, how):
     return killer
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_sql_outlives_a_server(how):
+@pytest.mark.parametrize(("how", "stages"), [(signal.SIGKILL, 2), (signal.SIGTERM, 1)])
+def test_sql_outlives_a_server(how, stages):
     query = "SELECT i, k, AI.MAP(t || k, 'Go on.', max_tokens => 60) FROM docs, range(20) r(k)"
+    query += " WHERE AI.SCORE(PROMPT('Is {0} ripe?', t || k)) >= 0" * (stages - 1)
     with fleet(2, "--drain-seconds", "0") as pair:
         con = connect(endpoint=endpoint(pair))
         killer = kill_when_busy(pair[0], how)
         rows = con.sql(query).fetchall()
         killer.join()
-        assert stats(con)["model_calls"] == 800
+        assert stats(con)["model_calls"] == 800 * stages
         assert pair[0].process.wait() == (0 if how == signal.SIGTERM else -how)
     assert sorted(rows) == sorted(connect(model=TINY).sql(query).fetchall())
 
@@ -200,7 +208,7 @@ def test_answers_that_came_before_the_last_server_died_are_kept():
                 first.process.wait()
 
         with tapped(first, die) as (url, _):
-            con = connect(endpoint=url, store_answers="unfinished")
+            con = connect(endpoint=url, store_answers="unfinished", disabled_rewrites="fuse_stages")
             with pytest.raises(duckdb.Error, match=f"No server of the endpoint answers .{url}"):
                 con.sql(CHAIN).fetchall()
         con = connect(endpoint=second.url, store_answers="unfinished")

@@ -64,10 +64,23 @@ class AskSession {
       flush();
       reporter.Poll();
     };
+    const auto give = [&](std::vector<size_t> call, Caller::Reply reply) {
+      replies.emplace_back(std::move(call), reply.score, std::move(reply.text), reply.is_cut);
+    };
+    const Caller::Parts& parts = known_.parts;
     try {
-      caller_->Run(CallsOf(ask), VisitOf(ask), [&](size_t index, Caller::Reply reply) {
-        replies.emplace_back(index, reply.score, std::move(reply.text), reply.is_cut);
-      });
+      if (ask.routine.rows.empty()) {
+        caller_->Run(CallsOf(ask), VisitOf(ask),
+                     [&](size_t index, Caller::Reply reply) { give({index}, std::move(reply)); });
+      } else {
+        Require(
+            IsWellFormed(ask.routine, parts.heads.size(), parts.tails.size(), parts.askings.size()),
+            "its routine is not whole");
+        caller_->Follow(ask.routine, parts, VisitOf(ask),
+                        [&](const RoutineCall& call, Caller::Reply reply) {
+                          give({call.row, call.column, call.prompt}, std::move(reply));
+                        });
+      }
     } catch (...) {
       flush();
       throw;
@@ -80,8 +93,10 @@ class AskSession {
   struct Known {
     std::deque<Caller::Head> heads;
     std::deque<std::vector<Token>> tails;
-    std::map<size_t, std::string> documents;
+    std::deque<std::string> documents;
     std::deque<Asking> askings;
+    // Points into those.
+    Caller::Parts parts;
     size_t size = 0;
   };
 
@@ -90,18 +105,27 @@ class AskSession {
       known_ = {};
       caller_->Forget();
     }
-    for (Caller::Head& head : ask.heads)
-      known_.size += 1 + known_.heads.emplace_back(std::move(head)).tokens.size();
-    for (std::vector<Token>& tail : ask.tails)
-      known_.size += 1 + known_.tails.emplace_back(std::move(tail)).size();
-    for (auto& [head, text] : ask.documents)
-      known_.size += 1 + (known_.documents[head] = std::move(text)).size();
+    Caller::Parts& parts = known_.parts;
+    for (Caller::Head& head : ask.heads) {
+      known_.size += 1 + head.tokens.size();
+      parts.heads.push_back(&known_.heads.emplace_back(std::move(head)));
+    }
+    for (std::vector<Token>& tail : ask.tails) {
+      known_.size += 1 + tail.size();
+      parts.tails.push_back(&known_.tails.emplace_back(std::move(tail)));
+    }
+    parts.documents.resize(parts.heads.size());
+    for (auto& [head, text] : ask.documents) {
+      Require(head < parts.heads.size(), "a document has no head");
+      known_.size += 1 + text.size();
+      parts.documents[head] = known_.documents.emplace_back(std::move(text));
+    }
     Require(known_.size <= kMostSessionSize && ask.visits.size() <= kMostVisits &&
                 known_.askings.size() + ask.forms.size() <= kMostSessionForms,
             "its session is too large");
     for (AnswerForm& form : ask.forms) {
       Check(form);
-      known_.askings.push_back(AskingIn(engine_, std::move(form)));
+      parts.askings.push_back(&known_.askings.emplace_back(AskingIn(engine_, std::move(form))));
     }
   }
 
@@ -112,10 +136,8 @@ class AskSession {
       Require(rest[0] < known_.heads.size() && rest[1] < known_.tails.size() &&
                   rest[2] < known_.askings.size(),
               "a call names what was not sent");
-      const auto document = known_.documents.find(rest[0]);
       calls.push_back({&known_.heads[rest[0]], &known_.tails[rest[1]], &known_.askings[rest[2]],
-                       document == known_.documents.end() ? std::string_view() : document->second,
-                       rest[3]});
+                       known_.parts.documents[rest[0]], rest[3]});
     }
     return calls;
   }

@@ -14,6 +14,11 @@ namespace spanwise {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AnswerForm, kind, labels, with_probabilities, text, max_tokens,
                                    temperature, drafts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Caller::Head, key, frame, brief_tokens, tokens)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routine::Step, kind, numbers, parts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routine::Column, level, cuts)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routine::Prompt, head, tail, form, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routine::Row, heads, counts, lists)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routine, root, columns, prompts, lists, rows)
 
 // A session is all that one query has sent over one connection. It numbers its heads, tails,
 // documents and forms as they come, so each is sent once.
@@ -31,21 +36,23 @@ struct AskRequest {
   std::vector<AnswerForm> forms;
   // Each call's head, tail, form and seed, one call after another.
   std::vector<uint64_t> calls;
+  // Instead of those, if it has rows.
+  Routine routine;
   // The visit that holds these documents, or 0, and all that still hold theirs.
   uint64_t visit = 0;
   std::vector<uint64_t> visits;
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AskRequest, session, turn, forgets, shares_prefixes, heads,
-                                   tails, documents, forms, calls, visit, visits)
+                                   tails, documents, forms, calls, routine, visit, visits)
 inline constexpr size_t kCallNumbers = 4;
 // A client forgets before its session has this many tokens, bytes of text and entries.
 inline constexpr size_t kMostSessionSize = 4'000'000;
 inline constexpr size_t kMostSessionForms = 64;
 inline constexpr size_t kMostVisits = 64;
 
-// In a line's "replies": the call's number in its request, its score, its text and whether it is
-// cut.
-using WireReply = std::tuple<size_t, double, std::string, bool>;
+// In a line's "replies": the call, its score, its text and whether it is cut. The call is its
+// number in the request, or a routine's row, column and prompt.
+using WireReply = std::tuple<std::vector<size_t>, double, std::string, bool>;
 
 // A call of a span query, with the answers that it reads written in.
 // NOLINTNEXTLINE(bugprone-exception-escape): the constructors of Json are noexcept.

@@ -156,8 +156,19 @@ Gathering* Conjunction::Unsettled() const {
   return nullptr;
 }
 
-RowNumbers Conjunction::Select(duckdb::DataChunk& rows) {
+std::vector<const Predicate*> Conjunction::Order() {
   if (place_.Has(Rewrite::kOrderPredicates)) std::ranges::stable_sort(terms_, {}, &Term::Rank);
+  std::vector<const Predicate*> predicates;
+  for (const Term& term : terms_) predicates.push_back(term.predicate);
+  return predicates;
+}
+
+void Conjunction::AddCalls(const Predicate& predicate, int64_t calls) {
+  std::ranges::find(terms_, &predicate, &Term::predicate)->calls += static_cast<double>(calls);
+}
+
+RowNumbers Conjunction::Select(duckdb::DataChunk& rows, bool is_answered) {
+  if (!is_answered) Order();
   // Stored answers count too, so that a query that is run again makes the same calls.
   const auto answers = [&] {
     const Stats stats = place_.run->tally().Snapshot();

@@ -54,8 +54,13 @@ class Conjunction {
  public:
   Conjunction(Workplace& place, const std::vector<Predicate>& predicates);
 
-  // The rows that pass, in order. None do while a cascade gathers them.
-  RowNumbers Select(duckdb::DataChunk& rows);
+  // Puts them in the order that now seems best.
+  std::vector<const Predicate*> Order();
+  // Counts calls that were made ahead for one of them.
+  void AddCalls(const Predicate& predicate, int64_t calls);
+  // The rows that pass, in order. None do while a cascade gathers them. If the calls were made
+  // ahead, the predicates keep the order that they had then.
+  RowNumbers Select(duckdb::DataChunk& rows, bool is_answered);
   // The first that rows reach.
   Gathering* Unsettled() const;
 

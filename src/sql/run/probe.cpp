@@ -21,14 +21,12 @@ void Probe::TakePairs(size_t most, RowNumbers& rows, RowNumbers& partners) {
   const bool row_stops = join_.first_match && join_.stage.OnlyFilters();
   const bool partner_stops = join_.first_match && join_.stage.OnlyFiltersPartners();
   const bool spreads = join_.spreads && !partner_stops;
-  const auto open =
-      static_cast<size_t>(std::ranges::count_if(waiting_, [](auto list) { return !list.empty(); }));
-  const size_t even = spreads ? std::max<size_t>(most / open, 1) : most;
+  const auto is_open = [](auto list) { return !list.empty(); };
+  const size_t even =
+      spreads ? std::max<size_t>(most / std::ranges::count_if(waiting_, is_open), 1) : most;
   for (size_t visited = 0; visited < waiting_.size(); ++visited) {
     auto& waiting = waiting_[turn_];
-    // A row that can stop gets one partner in each round at first, and more as its chances fade, so
-    // that steps stay full and at most a quarter more pairs are asked than it needs.
-    const size_t share = row_stops ? std::max<size_t>(tried_[turn_] / 4, 1) : most;
+    const size_t share = row_stops ? PartnersInRound(tried_[turn_]) : most;
     const size_t count = std::min({waiting.size(), share, even});
     // A row's partners stay together. One that may match now is not offered to the next row yet.
     const auto offered = [&](duckdb::sel_t partner) { return !join_.partners.matched[partner]; };
@@ -58,7 +56,7 @@ Rows Probe::Next(size_t most_pairs) {
   RowNumbers partners;
   TakePairs(most_pairs, rows, partners);
   const Rows pairs = Beside(PickRows(*rows_, rows), PickRows(*join_.partners.rows, partners));
-  const RowNumbers passed = join_.condition.Select(*pairs);
+  const RowNumbers passed = join_.condition.Select(*pairs, join_.is_answered);
   for (const duckdb::sel_t pair : passed) {
     matched_[rows[pair]] = true;
     if (join_.stage.HasLateRows()) join_.partners.Mark(partners[pair]);

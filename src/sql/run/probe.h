@@ -19,6 +19,8 @@ class Probe {
     bool first_match;
     // Whether a batch should have pairs of all the rows, since they are on several servers.
     bool spreads;
+    // Whether the condition's calls have been made ahead.
+    bool is_answered;
   };
 
   Probe(const Join& join, Rows rows, duckdb::DataChunk& keys);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "sql/connection.h"
+#include "sql/remote/dispatch.h"
 
 namespace spanwise {
 namespace {
@@ -90,16 +91,8 @@ Rows ProgramRun::Next() {
 
 bool ProgramRun::Advance() {
   place_.visit.is_rehearsal = Unsettled() != nullptr;
-  if (!probes_.empty()) {
-    auto& [stage, probe] = probes_.back();
-    const size_t next = stage + 1;
-    const size_t before = probe.pairs_left();
-    // A semi or anti join gives nothing until its rows are done, so small batches would not help.
-    const bool eager = !program_.stages[stage].OnlyFilters();
-    Rows rows = probe.Next(std::min(kChunkRows, eager ? StillWanted(pairs_tried_) : kChunkRows));
-    if (eager) pairs_tried_ += before - probe.pairs_left();
-    if (probe.done()) probes_.pop_back();
-    if (rows && !steps_[next - 1].Unsettled()) Push(next, std::move(rows));
+  if (!errands_.empty()) {
+    Resume(errands_.back());
     return true;
   }
   place_.visit.MoveOn();
@@ -157,15 +150,51 @@ void ProgramRun::BeginGroup() {
   place_.run->progress().BeginPart(
       int64_t(group_rows_), group.tokens + double(group_rows_) * pairs * program_.pair_tokens,
       tally());
-  Push(0, PickRows(*input_, group.numbers));
+  Push(0, 0, PickRows(*input_, group.numbers));
 }
 
-void ProgramRun::Push(size_t stage, Rows rows) {
+void ProgramRun::Resume(Errand& errand) {
+  const size_t stage = errand.stage;
+  const size_t answered = errand.answered;
+  Rows rows = std::move(errand.rows);
+  if (!errand.probe) {
+    errands_.pop_back();
+    return Push(stage, answered, std::move(rows));
+  }
+  Probe& probe = *errand.probe;
+  const size_t before = probe.pairs_left();
+  // A semi or anti join gives nothing until its rows are done, so small batches would not help.
+  const bool eager = !program_.stages[stage].OnlyFilters();
+  rows = probe.Next(std::min(kChunkRows, eager ? StillWanted(pairs_tried_) : kChunkRows));
+  if (eager) pairs_tried_ += before - probe.pairs_left();
+  if (probe.done()) errands_.pop_back();
+  if (rows && !steps_[stage].Unsettled()) Push(stage + 1, answered, std::move(rows));
+}
+
+std::optional<size_t> ProgramRun::SendAhead(size_t stage, duckdb::DataChunk& rows) {
+  // The stages find the answers as they find those of equal calls.
+  if (place_.run->settings().endpoints.empty() || !place_.Has(Rewrite::kSendPrograms) ||
+      !place_.Has(Rewrite::kMergeCalls)) {
+    return stage;
+  }
+  Stages stages = {place_, program_, sides_};
+  for (const Step& step : steps_) stages.conditions.push_back(step.condition.get());
+  const auto [end, slices] = Dispatch(stages, stage, rows);
+  for (auto slice = slices.rbegin(); slice != slices.rend(); ++slice)
+    errands_.push_back({stage, stage, PickRows(rows, *slice)});
+  return slices.empty() ? std::optional(end) : std::nullopt;
+}
+
+void ProgramRun::Push(size_t stage, size_t answered, Rows rows) {
   for (; stage < steps_.size() && rows->size() > 0; ++stage) {
+    const std::optional<size_t> end = stage < answered ? answered : SendAhead(stage, *rows);
+    if (!end) return;
+    answered = *end;
+    const bool is_answered = stage < answered;
     const Stage& plan = program_.stages[stage];
     const Step& step = steps_[stage];
     if (plan.kind == Stage::Kind::kFilter) {
-      rows = PickRows(*rows, step.condition->Select(*rows));
+      rows = PickRows(*rows, step.condition->Select(*rows, is_answered));
       continue;
     }
     if (Gathering* gathering = step.evaluator->Unsettled()) return gathering->Add(*rows);
@@ -174,10 +203,13 @@ void ProgramRun::Push(size_t stage, Rows rows) {
       rows = Beside(std::move(rows), std::move(values));
       continue;
     }
-    const Probe::Join join = {plan, *sides_[plan.input - 1], *step.condition,
+    const Probe::Join join = {plan,
+                              *sides_[plan.input - 1],
+                              *step.condition,
                               place_.Has(Rewrite::kFirstMatch),
-                              place_.run->settings().endpoints.size() > 1};
-    probes_.emplace_back(stage, Probe(join, std::move(rows), *values));
+                              !is_answered && place_.run->settings().endpoints.size() > 1,
+                              is_answered};
+    errands_.push_back({stage, answered, nullptr, Probe(join, std::move(rows), *values)});
     return;
   }
   if (rows->size() > 0) Emit(std::move(rows));

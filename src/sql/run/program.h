@@ -64,6 +64,15 @@ class ProgramRun {
     }
   };
 
+  // Rows that wait before a stage, or their way through its join.
+  struct Errand {
+    size_t stage = 0;
+    // The first stage whose calls have not been made ahead for them.
+    size_t answered = 0;
+    Rows rows;
+    std::optional<Probe> probe;
+  };
+
   // Does a bounded part of the work. Returns false when there is none left.
   bool Advance();
   // The first cascade that has yet to see the whole input. Until it has, rows stop at its stage,
@@ -72,7 +81,11 @@ class ProgramRun {
   void OpenWindow();
   void BeginGroup();
   void EndWindow();
-  void Push(size_t stage, Rows rows);
+  void Resume(Errand& errand);
+  void Push(size_t stage, size_t answered, Rows rows);
+  // Returns the first stage whose calls the servers have not made. None if the rows have become
+  // errands.
+  std::optional<size_t> SendAhead(size_t stage, duckdb::DataChunk& rows);
   void Emit(Rows rows);
   size_t StillWanted(size_t tried) const;
 
@@ -87,8 +100,8 @@ class ProgramRun {
   Rows input_;
   size_t windowed_ = 0;
   std::optional<Window> window_;
-  // The joins under way, innermost last, each with its stage.
-  std::list<std::pair<size_t, Probe>> probes_;
+  // Of the group in hand. The last is the next.
+  std::list<Errand> errands_;
   size_t group_rows_ = 0;
   size_t most_group_rows_;
   // The window's results, while they wait to be put back in order.
