@@ -10,7 +10,7 @@ from test_endpoint import asks_in, bodies_in, connect, endpoint, fleet, tapped
 import spanwise
 from doors import TINY, one, stats
 from random_queries import SEEDS, Queries, with_calls
-from servers import call, wait_until_idle
+from servers import call, refusal, wait_until_idle
 
 RIPE, SWEET, OLD = (f"AI.SCORE(PROMPT('Is {{0}} {w}?', t))" for w in ("ripe", "sweet", "old"))
 NAMES = "AI.SCORE(PROMPT('Does {0} name {1}?', t, name))"
@@ -104,6 +104,23 @@ def test_a_large_join_goes_in_slices_of_the_rows_that_reach_it():
         assert [(len(ask["heads"]), len(ask["tails"])) for ask in slices] == [(0, 4000), (0, 0)]
 
 
+def test_pairs_that_are_documents_are_sent_only_if_they_are_needed(servers):
+    query = """SELECT count(*) FROM docs SEMI JOIN range(2000) r(j)
+        ON AI.SCORE(PROMPT('Is {0} ripe?', t || j)) >= 0"""
+    with tapped(servers[0]) as (url, sent):
+        assert rows_and_calls(connect(endpoint=url), query) == ([(40,)], 40)
+    assert sum(len(ask["heads"]) for ask in asks_in(sent)) == 40
+
+
+def test_rows_that_share_their_first_document_still_spread(servers):
+    shared = "AI.SCORE(PROMPT('Is {0} a shop?', repeat('shop ', 9 + i // 99)))"
+    query = f"SELECT {OLD} FROM (SELECT * FROM docs WHERE {shared} >= 0) WHERE {RIPE} >= 0"
+    with tapped(servers[0]) as (a, to_a), tapped(servers[1]) as (b, to_b):
+        assert rows_and_calls(connect(endpoint=f"{a},{b}"), query)[1] == 81
+    heads = [sum(len(ask["heads"]) for ask in asks_in(sent)) for sent in (to_a, to_b)]
+    assert sum(heads) == 41 and min(heads) >= 15
+
+
 def test_known_answers_are_not_asked_again(servers, filled):
     query = filled(PROGRAMS[10])
     rows, calls = rows_and_calls(connect(model=TINY), query)
@@ -175,3 +192,19 @@ def test_a_damaged_routine_is_refused_or_followed(servers, filled):
         refused += response.status == 400
     assert 100 < refused < 290
     wait_until_idle(servers[0].url)
+
+
+def test_a_routine_has_limits(servers, filled):
+    with tapped(servers[0]) as (url, sent):
+        connect(endpoint=url).sql(filled(PROGRAMS[0])).fetchall()
+    [body] = bodies_in(sent)
+    routine = body["ask"]["routine"]
+    first = routine["rows"][0]
+    body["ask"]["routine"] = routine | {"rows": [first] * 2049}
+    assert "not whole" in refusal(servers[0].url, "/v1/worker/ask", body)["message"]
+    # Seven joins inside each other, with a billion partners each, are given up.
+    step = {"kind": 2, "numbers": [1], "parts": []}
+    for level in range(1, 8):
+        step = {"kind": 6, "numbers": [level], "parts": [step]}
+    body["ask"]["routine"] = routine | {"root": step, "rows": [first | {"counts": [1] + [10**9] * 7}]}
+    assert '"end":true' in call(servers[0].url, "/v1/worker/ask", body).text

@@ -38,7 +38,10 @@ class RemoteCaller final : public Caller {
   bool Follow(const Routine& routine, const Parts& parts, Visit* visit,
               const TakeFollowed& take) override {
     Open();
-    Trip trip = {routine, parts, take, NumberOf(visit)};
+    Trip trip = {routine, parts, take, NumberOf(visit), std::vector<int>(parts.heads.size())};
+    for (const Routine::Row& row : routine.rows) {
+      for (const int64_t head : row.heads) ++trip.sharers[head];
+    }
     std::vector<size_t> unplaced(routine.rows.size());
     std::iota(unplaced.begin(), unplaced.end(), 0);
     Drive([&] {
@@ -68,6 +71,8 @@ class RemoteCaller final : public Caller {
     const Parts& parts;
     const TakeFollowed& take;
     uint64_t visit;
+    // For each head, how many rows have it.
+    std::vector<int> sharers;
     bool is_done = true;
   };
   // Of a call or a routine's row: its document, and about how many tokens it takes beside that.
@@ -169,7 +174,11 @@ class RemoteCaller final : public Caller {
 
   static Load LoadOf(const Trip& trip, size_t number) {
     const Routine::Row& row = trip.routine.rows[number];
-    Load load = {trip.parts.heads[row.heads.front()], 0};
+    // It goes by the document that is most its own, and not by a category that many rows have.
+    const auto share = [&](int64_t head) {
+      return static_cast<double>(trip.parts.heads[head]->tokens.size()) / trip.sharers[head];
+    };
+    Load load = {trip.parts.heads[std::ranges::max(row.heads, {}, share)], 0};
     for (const size_t list : row.lists) {
       for (const Routine::Cell cell : trip.routine.lists[list]) {
         if (!Routine::HasPrompt(cell)) continue;

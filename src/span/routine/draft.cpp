@@ -9,9 +9,9 @@ namespace {
 // Past these, cells stay open. They keep one row within what a server takes at once.
 constexpr size_t kMostForms = 32;
 constexpr size_t kMostTailTokens = 500'000;
-
-// Of two small numbers, or of one and a hash.
-Digest KeyOf(uint64_t first, uint64_t second) { return {first * 0x9E3779B1 + second, first}; }
+// Of a row's pairs that have a document of their own, which may never be needed.
+constexpr size_t kMostOddHeads = 16;
+constexpr size_t kMostOddHeadBytes = 16'000;
 
 }  // namespace
 
@@ -24,29 +24,43 @@ RoutineDraft::RoutineDraft(Judge& judge, Routine outline)
       routine_.lists.emplace_back(row.counts[column.level], Routine::kOpen);
     }
   }
+  has_head_.resize(routine_.lists.size());
+  odd_heads_.resize(routine_.rows.size());
 }
 
 void RoutineDraft::Set(const Place& place, Routine::Cell cell) {
   routine_.lists[routine_.rows[place.row].lists[place.column]][place.partner] = cell;
 }
 
-void RoutineDraft::Ask(std::span<const Question> questions, std::span<const Place> places) {
+size_t RoutineDraft::Ask(std::span<const Question> questions, std::span<const Place> places) {
   Judge::Cursor cursor;
+  size_t left_out = 0;
   for (size_t i = 0; i < questions.size(); ++i) {
     judge_.Advance(cursor, Word(questions[i]));
-    Set(places[i], CellOf(cursor, AskingOf(questions[i]), places[i]));
+    const std::optional<Routine::Cell> cell = CellOf(cursor, AskingOf(questions[i]), places[i]);
+    if (cell) Set(places[i], *cell);
+    left_out += cell ? 0 : 1;
   }
+  return left_out;
 }
 
-size_t RoutineDraft::HeadOf(const Judge::Cursor& cursor) {
+std::optional<size_t> RoutineDraft::HeadOf(const Judge::Cursor& cursor, const Place& place) {
+  Routine::Row& row = routine_.rows[place.row];
+  const Wording& wording = cursor.wording;
+  const Digest key = DigestOf(cursor.head, {place.row});
+  const bool is_odd = has_head_[row.lists[place.column]];
+  has_head_[row.lists[place.column]] = true;
+  if (const auto known = row_heads_.find(key); known != row_heads_.end()) return known->second;
+  if (is_odd && (wording.document.size() > kMostOddHeadBytes || ++odd_heads_[place.row] > kMostOddHeads))
+    return std::nullopt;
   const auto [entry, is_new] = head_numbers_.try_emplace(cursor.head, documents_.size());
   if (is_new) {
-    const Wording& wording = cursor.wording;
     Document& own = documents_.emplace_back(cursor.head, Document{*cursor.frame, wording}).second;
     own.wording.document = own.text = wording.document;
     own.wording.before = own.before = wording.before;
   }
-  return entry->second;
+  row.heads.push_back(static_cast<int64_t>(entry->second));
+  return row_heads_[key] = row.heads.size() - 1;
 }
 
 std::optional<size_t> RoutineDraft::FormOf(const Asking& asking) {
@@ -57,30 +71,27 @@ std::optional<size_t> RoutineDraft::FormOf(const Asking& asking) {
   return form_numbers_[asking.identity] = askings_.size() - 1;
 }
 
-Routine::Cell RoutineDraft::CellOf(const Judge::Cursor& cursor, const Asking& asking,
+std::optional<Routine::Cell> RoutineDraft::CellOf(const Judge::Cursor& cursor, const Asking& asking,
                                    const Place& place) {
   const Digest tail = DigestOf(cursor.wording.tail);
   const uint64_t key = Judge::KeyOf(tail, asking);
   if (const std::optional<Caller::Reply> known = judge_.Peek(cursor.head, key, asking))
     return routine_.columns[place.column].VerdictOf(known->NumberFor(asking));
 
-  std::vector<int64_t>& heads = routine_.rows[place.row].heads;
-  const size_t number = HeadOf(cursor);
-  const auto [head, is_new] = row_heads_.try_emplace(KeyOf(place.row, number), heads.size());
-  if (is_new) heads.push_back(static_cast<int64_t>(number));
-  if (const auto known = prompt_numbers_.find(KeyOf(head->second, key));
-      known != prompt_numbers_.end()) {
+  const std::optional<size_t> head = HeadOf(cursor, place);
+  if (!head) return std::nullopt;
+  const Digest prompt = {key, *head};
+  if (const auto known = prompt_numbers_.find(prompt); known != prompt_numbers_.end())
     return Routine::CellFor(known->second);
-  }
   const std::optional<size_t> form = FormOf(asking);
-  if (!form || tail_tokens_ > kMostTailTokens) return Routine::kOpen;
+  if (!form || tail_tokens_ > kMostTailTokens) return std::nullopt;
   const std::vector<Token>& tokens = judge_.TailFor(cursor.wording.tail, tail.low);
   if (!judge_.Fits(std::ssize(tokens), asking)) return Routine::kOpen;
   tail_tokens_ += tokens.size();
-  routine_.prompts.push_back({head->second, parts_.tails.size(), *form, asking.seed});
+  routine_.prompts.push_back({*head, parts_.tails.size(), *form, asking.seed});
   parts_.tails.push_back(&tokens);
   keys_.push_back(key);
-  return Routine::CellFor(prompt_numbers_[KeyOf(head->second, key)] = keys_.size() - 1);
+  return Routine::CellFor(prompt_numbers_[prompt] = keys_.size() - 1);
 }
 
 // A row that wants no call at once will never want one.

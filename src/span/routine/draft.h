@@ -16,7 +16,7 @@ class RoutineDraft {
  public:
   // A routine should have no more questions than this, so that the judge still remembers all their
   // answers when they are wanted.
-  static constexpr size_t kMostCalls = 100'000;
+  static constexpr size_t kMostCalls = Routine::kMostCells / 10;
 
   struct Place {
     size_t row = 0;
@@ -29,8 +29,8 @@ class RoutineDraft {
 
   void Set(const Place& place, Routine::Cell cell);
   // Each question goes in its place, or if its answer is known, the verdict of that. No question
-  // may be a sample with no seed.
-  void Ask(std::span<const Question> questions, std::span<const Place> places);
+  // may be a sample with no seed. Returns how many are left open, since the routine has no room.
+  size_t Ask(std::span<const Question> questions, std::span<const Place> places);
 
   // Has the judge's caller follow the routine, and gives the judge the answers. Adds the calls that
   // each column made to `calls`. Returns false if a server left its part undone. Call it once.
@@ -45,10 +45,10 @@ class RoutineDraft {
     std::string before;
   };
 
-  size_t HeadOf(const Judge::Cursor& cursor);
-  // None if there are too many.
+  // Each gives none if there are too many.
+  std::optional<size_t> HeadOf(const Judge::Cursor& cursor, const Place& place);
   std::optional<size_t> FormOf(const Asking& asking);
-  Routine::Cell CellOf(const Judge::Cursor& cursor, const Asking& asking, const Place& place);
+  std::optional<Routine::Cell> CellOf(const Judge::Cursor& cursor, const Asking& asking, const Place& place);
   void DropIdleRows();
   void ReadHeads();
   void LeaveOpenWhatCannotFit();
@@ -61,6 +61,10 @@ class RoutineDraft {
   std::vector<uint64_t> keys_;
   std::deque<Asking> askings_;
   size_t tail_tokens_ = 0;
+  // By their lists: the columns of rows that have a head.
+  std::vector<bool> has_head_;
+  // For each row, its heads beyond the first in each column.
+  std::vector<size_t> odd_heads_;
 
   std::unordered_map<Digest, size_t, Digest::Hash> head_numbers_;
   std::unordered_map<Digest, size_t, Digest::Hash> form_numbers_;

@@ -12,6 +12,8 @@ using Verdict = Routine::Verdict;
 using Verdicts = std::vector<Verdict>;
 
 constexpr size_t kBatchPairs = 8192;
+// Of tuples through steps: about a second's worth.
+constexpr size_t kMostWork = 100 * Routine::kMostCells;
 
 // A row, with one partner of each join that is under way.
 struct Tuple {
@@ -30,9 +32,12 @@ class Follower {
   Follower(const Routine& routine, const AskAll& ask, const Poll& poll)
       : routine_(routine), ask_(ask), poll_(poll) {}
 
-  Verdicts Take(const Step& step, std::span<const Tuple> tuples) const {
+  Verdicts Take(const Step& step, std::span<const Tuple> tuples) {
     if (tuples.empty()) return {};
-    poll_();
+    if (!Spend(tuples.size())) {
+      Verdicts open(tuples.size(), Routine::kOpen);
+      return open;
+    }
     switch (step.kind) {
       case Kind::kRead:
         return Read(step, tuples);
@@ -55,14 +60,31 @@ class Follower {
   }
 
  private:
+  bool Spend(size_t work) {
+    poll_();
+    return (work_ += work) <= kMostWork;
+  }
+
   Verdicts TakeSome(const Step& step, std::span<const Tuple> tuples,
-                    std::span<const size_t> which) const {
+                    std::span<const size_t> which) {
     std::vector<Tuple> some;
     for (const size_t i : which) some.push_back(tuples[i]);
     return Take(step, some);
   }
 
-  Verdicts Read(const Step& step, std::span<const Tuple> tuples) const {
+  Verdicts Read(const Step& step, std::span<const Tuple> tuples) {
+    Verdicts verdicts;
+    const size_t batch = std::max<size_t>(kBatchPairs / step.numbers.size(), 1);
+    while (verdicts.size() < tuples.size() && Spend(0)) {
+      const size_t count = std::min(batch, tuples.size() - verdicts.size());
+      std::ranges::copy(ReadBatch(step, tuples.subspan(verdicts.size(), count)), std::back_inserter(verdicts));
+      work_ += count * step.numbers.size();
+    }
+    verdicts.resize(tuples.size(), Routine::kOpen);
+    return verdicts;
+  }
+
+  Verdicts ReadBatch(const Step& step, std::span<const Tuple> tuples) const {
     Verdicts verdicts;
     std::vector<RoutineCall> calls;
     std::vector<size_t> askers;
@@ -86,7 +108,7 @@ class Follower {
     return verdicts;
   }
 
-  Verdicts Map(const Step& step, std::span<const Tuple> tuples) const {
+  Verdicts Map(const Step& step, std::span<const Tuple> tuples) {
     Verdicts verdicts = Take(step.parts[0], tuples);
     for (Verdict& verdict : verdicts) {
       const bool is_listed = verdict >= 0 && verdict < std::ssize(step.numbers);
@@ -95,7 +117,7 @@ class Follower {
     return verdicts;
   }
 
-  Verdicts Connect(const Step& step, std::span<const Tuple> tuples) const {
+  Verdicts Connect(const Step& step, std::span<const Tuple> tuples) {
     const Verdict neutral = step.kind == Kind::kAnd ? Routine::kTrue : Routine::kFalse;
     Verdicts verdicts(tuples.size(), neutral);
     std::vector<size_t> undecided = Every(tuples.size());
@@ -111,7 +133,7 @@ class Follower {
     return verdicts;
   }
 
-  Verdicts Choose(const Step& step, std::span<const Tuple> tuples) const {
+  Verdicts Choose(const Step& step, std::span<const Tuple> tuples) {
     Verdicts verdicts = Take(step.parts[0], tuples);
     std::array<std::vector<size_t>, 2> sides;
     for (size_t i = 0; i < tuples.size(); ++i) {
@@ -124,13 +146,13 @@ class Follower {
     return verdicts;
   }
 
-  Verdicts Search(const Step& step, std::span<const Tuple> tuples) const {
+  Verdicts Search(const Step& step, std::span<const Tuple> tuples) {
     const size_t level = step.numbers[0];
     const bool stops = step.kind == Kind::kFirst;
     Verdicts verdicts(tuples.size(), Routine::kFalse);
     std::vector<size_t> tried(tuples.size());
     const auto left = [&](size_t i) {
-      const bool has_stopped = stops && verdicts[i] != Routine::kFalse;
+      const bool has_stopped = verdicts[i] != Routine::kFalse && (stops || work_ > kMostWork);
       return has_stopped ? 0 : routine_.rows[tuples[i].row].counts[level] - tried[i];
     };
     for (std::vector<size_t> waiting = Every(tuples.size()); !waiting.empty();) {
@@ -157,6 +179,7 @@ class Follower {
   const Routine& routine_;
   const AskAll& ask_;
   const Poll& poll_;
+  size_t work_ = 0;
 };
 
 // `entered` has a bit for each level that has a partner in hand.
@@ -198,7 +221,7 @@ void Follow(const Routine& routine, const AskAll& ask, const Poll& poll) {
 }
 
 bool IsWellFormed(const Routine& routine, size_t heads, size_t tails, size_t forms) {
-  if (routine.rows.empty()) return false;
+  if (routine.rows.empty() || routine.rows.size() > Routine::kMostRows) return false;
   const size_t levels = routine.rows[0].counts.size();
   if (levels == 0 || levels > Routine::kMostLevels) return false;
   for (const Routine::Column& column : routine.columns) {
@@ -216,15 +239,17 @@ bool IsWellFormed(const Routine& routine, size_t heads, size_t tails, size_t for
       last = std::max(last, static_cast<int64_t>(prompt.head));
     }
   }
+  size_t cells = 0;
   for (const Routine::Row& row : routine.rows) {
-    if (row.counts.size() != levels || row.counts[0] != 1 ||
+    if (row.counts.size() != levels || row.counts[0] != 1 || std::ranges::max(row.counts) > UINT32_MAX ||
         row.lists.size() != routine.columns.size() ||
         std::ranges::any_of(row.heads, [&](int64_t head) { return head >= int64_t(heads); })) {
       return false;
     }
     for (size_t column = 0; const size_t list : row.lists) {
       if (list >= routine.lists.size() || last_heads[list] >= std::ssize(row.heads) ||
-          routine.lists[list].size() != row.counts[routine.columns[column++].level]) {
+          routine.lists[list].size() != row.counts[routine.columns[column++].level] ||
+          (cells += routine.lists[list].size()) > Routine::kMostCells) {
         return false;
       }
     }

@@ -34,6 +34,9 @@ struct Routine {
 
   // Level 0 is the row itself, and each other is the partners of one join.
   static constexpr size_t kMostLevels = 8;
+  static constexpr size_t kMostRows = 2048;
+  // Of all the rows, with each list counted as often as it is used.
+  static constexpr size_t kMostCells = 1'000'000;
 
   struct Step {
     enum class Kind {
@@ -102,10 +105,11 @@ struct RoutineCall {
 // Gives each call's score or the number of its label, or none.
 using AskAll = std::function<std::vector<std::optional<double>>(std::span<const RoutineCall>)>;
 
-// Takes all the rows through each step together. A call that is needed again is asked again.
+// Takes all the rows through each step together. A call that is needed again is asked again. If
+// nested joins make too many tuples, the rest is left open.
 void Follow(const Routine& routine, const AskAll& ask, const Poll& poll);
 
-// Whether Follow can take it, with so many heads, tails and forms.
+// Whether it is within its limits and Follow can take it, with so many heads, tails and forms.
 bool IsWellFormed(const Routine& routine, size_t heads, size_t tails, size_t forms);
 
 }  // namespace spanwise

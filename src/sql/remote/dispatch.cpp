@@ -13,9 +13,16 @@ namespace {
 using Place = RoutineDraft::Place;
 using Source = Outline::Source;
 
-// What a cell with a call counts for, where one with a fact counts 1.
-constexpr size_t kCallWeight = 10;
-constexpr size_t kMostWeight = kCallWeight * RoutineDraft::kMostCalls;
+// A cell with a fact weighs 1.
+constexpr size_t kMostWeight = Routine::kMostCells;
+constexpr size_t kCallWeight = kMostWeight / RoutineDraft::kMostCalls;
+static_assert(kChunkRows <= Routine::kMostRows);
+
+// Thrown if most of a stage's calls have no room in a routine, as when each pair has its own document.
+struct Unsuited : std::exception {
+  explicit Unsuited(size_t at) : stage(at) {}
+  size_t stage;
+};
 
 // Fills in the cells of a draft.
 class Filler {
@@ -96,7 +103,7 @@ class Filler {
         for (int field = 0; field < source.call->questions; ++field, ++place.column)
           asks ? asked.push_back(place) : draft_.Set(place, Routine::kNull);
       }
-      draft_.Ask(questions, asked);
+      if (draft_.Ask(questions, asked) > questions.size() / 2) throw Unsuited(source.stage);
     };
     ReadQuestions(*source.call, *place_.run, *arguments, take);
   }
@@ -109,22 +116,30 @@ class Filler {
   std::vector<std::vector<std::vector<bool>>> reached_;
 };
 
-// Returns false if it should be sent again, with the answers that have come.
-bool Send(const Stages& stages, const Outline& outline, duckdb::DataChunk& rows) {
+// Returns the number of calls that were made.
+int64_t Send(const Stages& stages, const Outline& outline, duckdb::DataChunk& rows) {
   std::vector<int64_t> calls(outline.routine.columns.size());
-  bool is_done = false;
-  stages.place.run->WithJudge(outline.model, [&](Judge& judge) {
-    RoutineDraft draft(judge, outline.routine);
-    Filler filler(stages.place, outline, rows, draft);
-    for (const Source& source : outline.sources) filler.Fill(source);
-    is_done = draft.Send(&stages.place.visit, calls);
-  });
+  // What a server leaves undone is drafted again, with the answers that have come.
+  for (bool is_done = false; !is_done;) {
+    stages.place.run->WithJudge(outline.model, [&](Judge& judge) {
+      RoutineDraft draft(judge, outline.routine);
+      Filler filler(stages.place, outline, rows, draft);
+      try {
+        for (const Source& source : outline.sources) filler.Fill(source);
+      } catch (const Unsuited& unsuited) {
+        stages.unsuited.insert(unsuited.stage);
+        is_done = true;
+        return;
+      }
+      is_done = draft.Send(&stages.place.visit, calls);
+    });
+  }
   for (const Source& source : outline.sources) {
     if (source.call == nullptr || source.predicate == nullptr) continue;
     for (const int64_t made : std::span(calls).subspan(source.column, source.call->questions))
       stages.conditions[source.stage]->AddCalls(*source.predicate, made);
   }
-  return is_done;
+  return std::reduce(calls.begin(), calls.end());
 }
 
 std::vector<size_t> WeightsOf(const Outline& outline) {
@@ -167,9 +182,11 @@ Dispatched Dispatch(const Stages& stages, size_t begin, duckdb::DataChunk& rows)
     const std::vector<size_t> weights = WeightsOf(outline);
     const size_t total = std::reduce(weights.begin(), weights.end());
     if (total <= kMostWeight) {
-      while (!Send(stages, outline, rows)) {
-      }
-      return {outline.end};
+      const size_t unsuited = stages.unsuited.size();
+      // With none, the rows may all wait for a document that they share, which one server must read.
+      if (Send(stages, outline, rows) > 0) return {outline.end};
+      if (stages.unsuited.size() == unsuited) return {begin};
+      continue;
     }
     // A large join waits until it is known which rows reach it.
     most = std::ranges::max(outline.levels, {}, &Outline::Level::stage).stage;

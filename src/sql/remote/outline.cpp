@@ -37,6 +37,7 @@ class Outliner {
   // Adds the stages from `first` on to the parts of `all`.
   Step Chain(size_t first, Step all) {
     for (stage_ = first; stage_ < outline_.end; ++stage_) {
+      if (stages_.unsuited.contains(stage_)) throw Translator::Untranslatable();
       const Stage& stage = stages_.program.stages[stage_];
       if (stage.kind == Stage::Kind::kFilter) {
         AddTests(all, std::nullopt);

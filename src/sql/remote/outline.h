@@ -1,6 +1,7 @@
 // Some stages of a program, for some rows, as a routine whose cells are not filled in yet.
 #pragma once
 
+#include <set>
 #include <span>
 #include <vector>
 
@@ -14,6 +15,8 @@ struct Stages {
   Workplace& place;
   const Program& program;
   std::span<Partners* const> sides;
+  // The stages that have proved unfit for a routine.
+  std::set<size_t>& unsuited;
   // One for each stage.
   std::vector<Conjunction*> conditions;
 };

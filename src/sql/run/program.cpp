@@ -177,7 +177,7 @@ std::optional<size_t> ProgramRun::SendAhead(size_t stage, duckdb::DataChunk& row
       !place_.Has(Rewrite::kMergeCalls)) {
     return stage;
   }
-  Stages stages = {place_, program_, sides_};
+  Stages stages = {place_, program_, sides_, unsent_stages_};
   for (const Step& step : steps_) stages.conditions.push_back(step.condition.get());
   const auto [end, slices] = Dispatch(stages, stage, rows);
   for (auto slice = slices.rbegin(); slice != slices.rend(); ++slice)

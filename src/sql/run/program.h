@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "sql/plan/ai_plan.h"
@@ -102,6 +103,7 @@ class ProgramRun {
   std::optional<Window> window_;
   // Of the group in hand. The last is the next.
   std::list<Errand> errands_;
+  std::set<size_t> unsent_stages_;
   size_t group_rows_ = 0;
   size_t most_group_rows_;
   // The window's results, while they wait to be put back in order.
