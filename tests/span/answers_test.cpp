@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <array>
+#include <random>
 
 #include "span/run/stops.h"
 #include "span/run/votes.h"
 #include "support/span_queries.h"
+#include "text/unicode.h"
 
 namespace spanwise {
 namespace {
@@ -26,6 +29,35 @@ TEST(Stops, HoldBackWhatCouldStillBecomeOne) {
   EXPECT_EQ(Settled("a EN", stops, true), "a EN");
   EXPECT_EQ(Settled("a\n\nb END", stops, true), "a");
   EXPECT_EQ(Settled("é\xEF\xBF\xBD", stops, false), "é");
+}
+
+TEST(Stops, SettleTokenByTokenAsForTheWholeText) {
+  // Parts of é, €, U+FFFD and an emoji, and bytes that begin nothing or too long a form.
+  constexpr std::array kParts = {"a",    "b",    "é",    "€",    "\xC3",     "\xA9",
+                                 "\xE2", "\x82", "\xAC", "\xEF", "\xBF\xBD", "\xF0\x9F",
+                                 "\x98", "\xFF", "\xC0", "\xED", "\xE0",     "\xF4"};
+  const std::vector<std::vector<std::string>> lists = {{},
+                                                       {"aab", "aba"},
+                                                       {"é€", "bbbb"},
+                                                       {"a\xEF\xBF\xBD"
+                                                        "b"}};
+  std::mt19937 random(1);
+  for (int round = 0; round < 4000; ++round) {
+    const std::vector<std::string>& stops = lists[round % lists.size()];
+    const size_t kinds = round % 3 == 0 ? 6 : kParts.size();
+    Settler settler(stops);
+    std::string bytes;
+    std::string given;
+    for (int count = 0; count < 20; ++count) {
+      std::string token;
+      for (size_t parts = random() % 4; parts > 0; --parts) token += kParts.at(random() % kinds);
+      const std::string piece = settler.Add(token);
+      const std::string all = RepairUtf8(bytes += token);
+      ASSERT_EQ(piece, RepairUtf8(piece));
+      ASSERT_EQ(given += piece, Settled(all, stops, false));
+      ASSERT_EQ(settler.holds_back(), given.size() < all.size());
+    }
+  }
 }
 
 TEST(Streaming, GivesTheResultsTextInValidPiecesAndStopsWhereAsked) {

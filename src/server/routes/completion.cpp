@@ -15,6 +15,7 @@ namespace {
 struct Choice {
   size_t index = 0;
   std::string echo;
+  Settler settler;
   std::vector<Token> tokens;
   std::vector<TokenOdds> odds;
   // What has been sent: its bytes, and the tokens that have odds with their bytes and characters.
@@ -49,7 +50,7 @@ class Answering {
       // Only KV is cached, so the last token is always read again.
       cached_tokens += context.size() - std::max<int64_t>(context.Missing(), 1);
       for (int number = 0; number < wanted_.choices; ++number, ++index) {
-        choices_[index] = {index, prompt.echo};
+        choices_[index] = {index, prompt.echo, Settler(wanted_.stop)};
         Start(choices_[index], context, HashPair(wanted_.seed.value_or(DrawSeed()), number));
       }
     }
@@ -88,7 +89,8 @@ class Answering {
       dispatcher_.Add(engine_, std::move(job),
                       [this, &choice, most = std::min(room, most)](Outcome outcome) {
                         if (wanted_.language) return TakeWhole(choice, outcome, most);
-                        Take(choice, std::move(outcome));
+                        if (outcome.partial) return TakeToken(choice, std::move(outcome));
+                        TakeEnd(choice, std::move(outcome));
                       });
     } catch (const Error& cause) {
       throw Refusal(Status::kBadRequest, Concatenate("Cannot run the request: ", cause.what(), "."),
@@ -102,22 +104,25 @@ class Answering {
     Give(choice, outcome.text, nullptr, NameOf(outcome.finish_reason));
   }
 
-  void Take(Choice& choice, Outcome outcome) {
-    if (outcome.partial) {
-      choice.tokens.push_back(outcome.tokens[0]);
-      if (!outcome.odds.empty()) choice.odds.push_back(std::move(outcome.odds[0]));
-    } else {
-      choice.tokens = std::move(outcome.tokens);
-      choice.odds = std::move(outcome.odds);
-      completion_tokens_ += std::ssize(choice.tokens);
-    }
-    const std::string all = engine_.tokenizer().Decode(choice.tokens);
-    const std::string text = Settled(all, wanted_.stop, !outcome.partial);
-    if (outcome.partial && text.size() <= choice.sent_bytes && choice.is_begun) return;
-    const std::string piece = text.substr(std::min(choice.sent_bytes, text.size()));
+  void TakeToken(Choice& choice, Outcome outcome) {
+    choice.tokens.push_back(outcome.tokens[0]);
+    if (!outcome.odds.empty()) choice.odds.push_back(std::move(outcome.odds[0]));
+    const std::string piece = choice.settler.Add(engine_.tokenizer().Bytes(outcome.tokens[0]));
+    if (piece.empty() && choice.is_begun) return;
     choice.sent_bytes += piece.size();
-    Give(choice, piece, NewOdds(choice, text.size() < all.size() ? text.size() : text.npos),
-         outcome.partial ? OrderedJson() : OrderedJson(NameOf(outcome.finish_reason)));
+    Give(choice, piece,
+         NewOdds(choice, choice.settler.holds_back() ? choice.sent_bytes : piece.npos), nullptr);
+  }
+
+  void TakeEnd(Choice& choice, Outcome outcome) {
+    choice.tokens = std::move(outcome.tokens);
+    choice.odds = std::move(outcome.odds);
+    completion_tokens_ += std::ssize(choice.tokens);
+    const std::string all = engine_.tokenizer().Decode(choice.tokens);
+    const std::string text = Settled(all, wanted_.stop, true);
+    Give(choice, text.substr(std::min(choice.sent_bytes, text.size())),
+         NewOdds(choice, text.size() < all.size() ? text.size() : text.npos),
+         NameOf(outcome.finish_reason));
   }
 
   OrderedJson Spelled(Token token, float odds) const {

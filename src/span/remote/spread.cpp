@@ -64,9 +64,11 @@ struct Row {
 struct Task {
   std::shared_ptr<Row> row;
   size_t index = 0;
-  // On its server: the tokens that it is expected to take, and its text so far.
+  // On its server: the tokens that it is expected to take, and the bytes of its text so far.
   int64_t load = 0;
-  std::string text;
+  size_t bytes = 0;
+  // Its text is not the one that an earlier server had begun.
+  bool differs = false;
 
   const Call& call() const { return row->progress.plan().calls[index]; }
   bool operator<(const Task& other) const {
@@ -211,12 +213,15 @@ class Spreading {
 
   void Grow(Task& task, const std::string& piece) {
     tally_->NoteAnswer();
-    task.text += piece;
+    if (task.differs) return;
     // A call that is sent again repeats what has been shown.
-    if (task.text.starts_with(task.row->progress.answers()[task.index].text)) {
-      task.row->progress.NoteText(task.index, task.text);
-      Show(*task.row);
-    }
+    const std::string_view shown = task.row->progress.answers()[task.index].text;
+    const std::string_view repeated = shown.substr(task.bytes, piece.size());
+    task.bytes += piece.size();
+    task.differs = !piece.starts_with(repeated);
+    if (task.differs) return;
+    task.row->progress.AddText(task.index, std::string_view(piece).substr(repeated.size()));
+    Show(*task.row);
   }
 
   void TakeAnswer(const Task& task, SpanResult result) {

@@ -216,19 +216,18 @@ class Execution {
                                 .stream = is_shown || !Readers(task).empty(),
                                 .stops = StopTest(tokenizer, options.stop)},
                .is_inner = task.call().depth > 0};
-    auto handler = [this, task, is_shown, &tokenizer, &options,
-                    tokens = std::vector<Token>()](const Outcome& outcome) mutable {
+    auto handler = [this, task, is_shown, &tokenizer, &options, settler = Settler(options.stop),
+                    news = std::string(), tokens = size_t{0}](const Outcome& outcome) mutable {
       if (!outcome.partial) {
         return Finish(task, {Settled(tokenizer.Decode(outcome.tokens), options.stop, true),
                              outcome.finish_reason});
       }
-      tokens.push_back(outcome.tokens[0]);
+      news += settler.Add(tokenizer.Bytes(outcome.tokens[0]));
+      ++tokens;
       // What is read now is computed beside the token after next.
       const bool is_due =
-          tokens.size() % kAheadTokens == 0 || std::ssize(tokens) + 3 >= options.max_tokens;
-      if (is_shown || is_due)
-        task.row->progress.NoteText(task.index,
-                                    Settled(tokenizer.Decode(tokens), options.stop, false));
+          tokens % kAheadTokens == 0 || std::cmp_greater_equal(tokens + 3, options.max_tokens);
+      if (is_shown || is_due) task.row->progress.AddText(task.index, std::exchange(news, {}));
       if (is_due) NoteChange(task);
       Show(*task.row);
     };

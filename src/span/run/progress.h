@@ -28,8 +28,7 @@ class Progress {
   std::vector<size_t> Begin() { return FinishStep(0); }
   std::vector<size_t> Finish(size_t index, SpanGeneration generation);
 
-  // The text can only grow.
-  void NoteText(size_t call, std::string text) { answers_[call].text = std::move(text); }
+  void AddText(size_t call, std::string_view piece) { answers_[call].text += piece; }
   // Gives what the plan's results have gained since the last call, in order, each piece with the
   // number of its result. A result that is empty has one piece.
   void ShowNewText(const std::function<void(size_t, std::string_view)>& show);
