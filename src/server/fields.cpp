@@ -17,11 +17,10 @@ class BodyCheck final : public JsonWalk, std::streambuf {
     setg(begin, begin, begin + text.size());
   }
 
-  // Returns the object at the path.
-  std::string_view Run() {
+  Outline Run() {
     std::istream input(this);
     Json::sax_parse(input, this);
-    return written_;
+    return std::move(outline_);
   }
 
   bool start_object(size_t /*size*/) override { return Open(); }
@@ -30,8 +29,9 @@ class BodyCheck final : public JsonWalk, std::streambuf {
 
   bool end_object() override {
     const char* begin = levels_.back().begin;
+    if (levels_.size() == 1) outline_.keys = std::move(levels_.back().keys);
     levels_.pop_back();
-    if (std::ranges::equal(levels_, path_, {}, &Level::key)) written_ = {begin, gptr()};
+    if (std::ranges::equal(levels_, path_, {}, &Level::key)) outline_.written = {begin, gptr()};
     return true;
   }
 
@@ -71,7 +71,7 @@ class BodyCheck final : public JsonWalk, std::streambuf {
   const std::span<const std::string_view> path_;
   std::vector<Level> levels_;
   int64_t values_ = 0;
-  std::string_view written_;
+  Outline outline_;
 };
 
 std::optional<int64_t> WholeIn(const Json& value) {
@@ -87,8 +87,12 @@ std::optional<int64_t> WholeIn(const Json& value) {
 
 }  // namespace
 
+Outline CheckBody(std::string_view text, std::initializer_list<std::string_view> path) {
+  return BodyCheck(text, path).Run();
+}
+
 Body::Body(std::string_view text, std::initializer_list<std::string_view> path)
-    : written(BodyCheck(text, path).Run()), json(Json::parse(text)) {
+    : written(CheckBody(text, path).written), json(Json::parse(text)) {
   if (!json.is_object()) throw Error("The request must be a JSON object.");
 }
 

@@ -16,6 +16,17 @@
 
 namespace spanwise {
 
+// What is known of a body that has not been built.
+struct Outline {
+  // Those of the outermost object.
+  std::set<std::string> keys;
+  // As in Body.
+  std::string_view written;
+};
+
+// Throws as Body does, but takes any JSON value.
+Outline CheckBody(std::string_view text, std::initializer_list<std::string_view> path);
+
 struct Body {
   static constexpr size_t kMostKeys = 1024;
   static constexpr int64_t kMostValues = 4'000'000;

@@ -72,6 +72,10 @@ void AddGauges(const Catalog& catalog, Page& page) {
 
 }  // namespace
 
+int64_t CachedTokens(const Stats& work) {
+  return std::max<int64_t>(work.requested_tokens - work.fresh_tokens, 0);
+}
+
 void Metrics::Histogram::Add(double seconds) {
   ++counts.at(std::ranges::lower_bound(kBounds, seconds) - kBounds.begin());
   sum += seconds;
@@ -83,7 +87,7 @@ void Metrics::Add(std::string_view route, Status status, double seconds, const S
   if (status == Status::kOk) durations_[route].Add(seconds);
   if (work.first_token_seconds > 0) first_tokens_[route].Add(work.first_token_seconds);
   prompt_tokens_ += work.requested_tokens;
-  cached_tokens_ += std::max<int64_t>(work.requested_tokens - work.fresh_tokens, 0);
+  cached_tokens_ += CachedTokens(work);
   generated_tokens_ += work.generated_tokens;
 }
 

@@ -13,6 +13,9 @@
 
 namespace spanwise {
 
+// The prompt tokens that were not computed.
+int64_t CachedTokens(const Stats& work);
+
 // What /metrics shows. Safe to share between threads.
 class Metrics {
  public:

@@ -1,7 +1,9 @@
 // The routes of span queries.
 #include <algorithm>
 #include <array>
+#include <utility>
 
+#include "server/metrics.h"
 #include "server/routes/routes.h"
 #include "span/remote/spread.h"
 
@@ -61,10 +63,9 @@ class Envelope {
   explicit Envelope(const Request& request) : request_(request), text_(request.body) {
     const size_t first = text_.find_first_not_of(" \t\r\n");
     if (first == text_.npos || text_[first] != '{') return;
-    Body body(text_, {"query"});
-    if (!body.json.contains("query") && !body.json.contains("prepared")) return;
-    json_ = std::move(body.json);
-    text_ = body.written;
+    const Outline outline = CheckBody(text_, {"query"});
+    if (!outline.keys.contains("query") && !outline.keys.contains("prepared")) return;
+    json_ = Json::parse(std::exchange(text_, outline.written));
     const Json* query = fields.Take("query");
     if (query != nullptr && query->is_string()) text_ = query->get_ref<const std::string&>();
     if (query != nullptr && !query->is_string() && !query->is_object())
@@ -194,9 +195,7 @@ void RunOnce(const Statement& statement, const SpanValues& values, bool streams,
   answer.update(Shown(result));
   answer["stats"] = FiguresOf(*watch.tally);
   const Stats stats = watch.tally->Snapshot();
-  answer["usage"] = UsageOf(stats.requested_tokens,
-                            std::max<int64_t>(stats.requested_tokens - stats.fresh_tokens, 0),
-                            stats.generated_tokens);
+  answer["usage"] = UsageOf(stats.requested_tokens, CachedTokens(stats), stats.generated_tokens);
   if (!streams) return request.Reply(answer);
   request.Event(answer);
   request.EndEvents();
