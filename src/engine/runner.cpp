@@ -23,7 +23,9 @@ Runner::Runner(const Settings& settings, ModelConfig config, const std::filesyst
                  {settings.step_tokens, config_.context_length, config_.end_tokens,
                   settings.is_shared ? pages_ / 8 : 0},
                  disk_.get()),
-      thread_(&Runner::Run, this) {}
+      thread_(&Runner::Run, this) {
+  if (settings.is_shared && !settings.Gpu()) transformer_.ReadEmbeddings(settings.step_tokens);
+}
 
 Runner::~Runner() {
   {
