@@ -22,6 +22,7 @@ _CONNECTIONS = 200
 _WORDS = "the a cat dog ship river sees takes leaves finds old red slow and under near".split()  # noqa: SIM905
 _CHAT = "/v1/chat/completions"
 _QUERY = "/v1/query/execute"
+_LEFT = 'status="499"'
 _OUTCOMES = ("Answered", "Dropped", "429", "5xx", "Other faults")
 
 
@@ -145,7 +146,7 @@ def run(setup: Setup) -> Iterator[Row]:
             return {
                 "Seconds": moment,
                 **{name: f"{sum(u.counts[name] for u in users):,}" for name in _OUTCOMES},
-                "Seen to leave": f"{server.metric('spanwise_requests_total', '499'):,}",
+                "Seen to leave": f"{server.metric('spanwise_requests_total', _LEFT):,}",
                 "Calls in hand": f"{server.calls():,}",
                 "Held pages": f"{server.metric('spanwise_kv_pages', 'held'):,}",
                 "Resident MB": f"{server.resident_bytes() / 1e6:,.1f}",
