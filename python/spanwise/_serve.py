@@ -16,6 +16,9 @@ _PASSED_ON = (
     ("--max-body", "BYTES", "of a request; 32000000 by default"),
     ("--max-requests", "N", "in progress at once; 256 by default"),
     ("--max-prepared", "N", "statements for each key; 256 by default"),
+    ("--idle-seconds", "N", "that a connection may wait between requests; 75 by default"),
+    ("--patience-seconds", "N", "for a client to send a request, or to read on; 30 by default"),
+    ("--prepared-seconds", "N", "that an unused prepared statement is kept; 3600 by default"),
     ("--drain-seconds", "N", "that requests get to finish after SIGTERM; 30 by default"),
 )
 

@@ -79,7 +79,7 @@ Catalog::Catalog(const ServerOptions& options, const Poll& poll)
     models_.push_back(Describe(engine, listed, poll));
   }
   while (tenants_.size() < std::max<size_t>(options.api_keys.size(), 1)) {
-    tenants_.emplace_back(engines_, tenants_.size(), options.most_prepared)
+    tenants_.emplace_back(engines_, tenants_.size(), options)
         .engine.retriever()
         .FindCorporaBy([this](const std::string& name) { return FindCorpus(name); });
   }
@@ -122,6 +122,16 @@ Tenant* Catalog::FindTenant(std::string_view key) {
     if (IsSameKey(key, options_.api_keys[i])) found = &tenants_[i];
   }
   return found;
+}
+
+size_t Catalog::CountStatements() const {
+  size_t count = 0;
+  for (const Tenant& tenant : tenants_) count += tenant.statements.size();
+  return count;
+}
+
+void Catalog::DropExpiredStatements() {
+  for (Tenant& tenant : tenants_) tenant.statements.DropExpired();
 }
 
 }  // namespace spanwise

@@ -19,8 +19,9 @@ namespace spanwise {
 
 // The holder of one API key, or everyone if there is none.
 struct Tenant {
-  Tenant(std::shared_ptr<Models> models, uint64_t number, size_t most_prepared)
-      : engine(std::move(models), number), statements(most_prepared) {}
+  Tenant(std::shared_ptr<Models> models, uint64_t number, const ServerOptions& options)
+      : engine(std::move(models), number),
+        statements(options.most_prepared, options.prepared_seconds) {}
 
   SpanEngine engine;
   Statements statements;
@@ -54,6 +55,10 @@ class Catalog {
 
   // Null for a key that is wrong.
   Tenant* FindTenant(std::string_view key);
+
+  // Of all keys.
+  size_t CountStatements() const;
+  void DropExpiredStatements();
 
   // How many queries hold documents here.
   std::atomic<int>& sessions() { return sessions_; }

@@ -19,8 +19,12 @@ void Serve(const ServerOptions& options) {
     if (listener.IsSignalled()) throw Stopped();
   });
   Service service(catalog, listener.is_loopback());
-  listener.Run({options.most_body_bytes, double(options.drain_seconds), Service::TurnAway()},
-               [&](Connection& connection) { service.Serve(connection); });
+  const Listener::Rules rules = {
+      .limits = {options.most_body_bytes, options.idle_seconds, options.patience_seconds},
+      .drain_seconds = double(options.drain_seconds),
+      .turn_away = Service::TurnAway(),
+      .tidy = [&] { catalog.DropExpiredStatements(); }};
+  listener.Run(rules, [&](Connection& connection) { service.Serve(connection); });
 }
 
 }  // namespace

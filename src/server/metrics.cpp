@@ -68,6 +68,8 @@ void AddGauges(const Catalog& catalog, Page& page) {
            page.Add(count, labels + "," + Label("state", state));
          }
        });
+  page.Begin("spanwise_prepared_statements", "gauge", "Those of all keys.");
+  page.Add(catalog.CountStatements());
 }
 
 }  // namespace

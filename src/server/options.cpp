@@ -58,7 +58,7 @@ struct Flag {
 };
 
 using Text = const std::string&;
-constexpr std::array<Flag, 14> kFlags = {{
+constexpr std::array<Flag, 17> kFlags = {{
     {"model", "[NAME=]FOLDER", "A model to serve. The first is the default.",
      [](ServerOptions& o, Text v) { AddOnce(Folder(v), o.models); }},
     {"embedding-model", "[NAME=]FOLDER", "For embeddings and retrieval.",
@@ -82,6 +82,12 @@ constexpr std::array<Flag, 14> kFlags = {{
      [](ServerOptions& o, Text v) { Read(v, 1, 1000, o.most_requests); }},
     {"max-prepared", "N", "Prepared statements for each key: 256 by default.",
      [](ServerOptions& o, Text v) { Read(v, 0, 100'000, o.most_prepared); }},
+    {"idle-seconds", "N", "How long a connection may wait between requests: 75 by default.",
+     [](ServerOptions& o, Text v) { Read(v, 1, 86'400, o.idle_seconds); }},
+    {"patience-seconds", "N", "For a client to send a request, or to read on: 30 by default.",
+     [](ServerOptions& o, Text v) { Read(v, 1, 86'400, o.patience_seconds); }},
+    {"prepared-seconds", "N", "How long an unused prepared statement is kept: 3600 by default.",
+     [](ServerOptions& o, Text v) { Read(v, 1, 1'000'000'000, o.prepared_seconds); }},
     {"drain-seconds", "N", "How long requests may go on after SIGTERM: 30 by default.",
      [](ServerOptions& o, Text v) { Read(v, 0, 86'400, o.drain_seconds); }},
     {"version", "", "Prints the version.", nullptr},

@@ -30,6 +30,9 @@ struct ServerOptions {
   int64_t most_body_bytes = 32'000'000;
   int most_requests = 256;
   int most_prepared = 256;
+  int idle_seconds = 75;
+  int patience_seconds = 30;
+  int prepared_seconds = 3600;
   int drain_seconds = 30;
 };
 

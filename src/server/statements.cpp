@@ -9,8 +9,7 @@ namespace spanwise {
 
 void Statements::CheckRoom(const Statement& statement) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(entries_,
-                [](const auto& entry) { return entry.second.since_use.Seconds() > kLifeSeconds; });
+  DropExpired();
   size_t bytes = statement.bytes;
   for (const auto& [_, entry] : entries_) bytes += entry.statement.bytes;
   if (entries_.size() >= most_ || bytes > kMostBytes) {
@@ -29,7 +28,7 @@ std::string Statements::Add(Statement statement) {
 
 Statements::Entries::iterator Statements::Locate(std::string_view id) {
   const auto found = entries_.find(id);
-  if (found != entries_.end() && found->second.since_use.Seconds() <= kLifeSeconds) return found;
+  if (found != entries_.end() && found->second.since_use.Seconds() <= life_seconds_) return found;
   throw Refusal(Status::kNotFound, "There is no prepared statement " + Excerpt(id) + ".",
                 "prepared_not_found", "prepared");
 }
@@ -44,6 +43,18 @@ Statement Statements::Find(std::string_view id) {
 void Statements::Drop(std::string_view id) {
   const std::lock_guard lock(mutex_);
   entries_.erase(Locate(id));
+}
+
+void Statements::DropExpired() {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(entries_, [&](const auto& entry) {
+    return entry.second.since_use.Seconds() > life_seconds_;
+  });
+}
+
+size_t Statements::size() const {
+  const std::lock_guard lock(mutex_);
+  return entries_.size();
 }
 
 std::string NewId(std::string_view prefix) {

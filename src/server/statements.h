@@ -25,10 +25,10 @@ struct Statement {
 // One key's prepared statements. Safe to share between threads.
 class Statements {
  public:
-  static constexpr double kLifeSeconds = 3600;
   static constexpr size_t kMostBytes = 256'000'000;
 
-  explicit Statements(size_t most) : most_(most) {}
+  // One that goes unused for `life_seconds` has expired.
+  Statements(size_t most, double life_seconds) : most_(most), life_seconds_(life_seconds) {}
 
   // Each throws a Refusal: if there is no room, or no such statement.
   void CheckRoom(const Statement& statement);
@@ -36,6 +36,10 @@ class Statements {
   std::string Add(Statement statement);
   Statement Find(std::string_view id);
   void Drop(std::string_view id);
+
+  void DropExpired();
+  // How many are in memory.
+  size_t size() const;
 
  private:
   struct Entry {
@@ -47,7 +51,8 @@ class Statements {
   Entries::iterator Locate(std::string_view id);
 
   const size_t most_;
-  std::recursive_mutex mutex_;
+  const double life_seconds_;
+  mutable std::recursive_mutex mutex_;
   Entries entries_;
 };
 

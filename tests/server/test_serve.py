@@ -31,10 +31,12 @@ def test_it_becomes_the_server_with_its_flags(offline, corpus):
     flags = ["--extra-model", f"second={OTHER_TINY}", "--embedding-model", BERT]
     flags += ["--api-key", "ann-key", "--api-key", "bo-key", "--corpus", f"notes={corpus}"]
     flags += ["--max-prepared", "1", "--max-body", "2000", "--set", "token_budget=500"]
-    with serve("org/model", *flags, env=offline, program=SERVE) as server:
+    times = ["--idle-seconds", "71", "--patience-seconds", "72", "--prepared-seconds", "730"]
+    with serve("org/model", *flags, *times, env=offline, program=SERVE) as server:
         url, key = server.url, {"key": "bo-key"}
         command = Path(f"/proc/{server.process.pid}/cmdline").read_text()
         assert command.split("\0")[0].endswith("spanwise-server") and "-key" not in command
+        assert "\0".join(times) in command
         refusal(url, "/v1/models", status=401)
         models = answer(url, "/v1/models", key="ann-key")["data"]
         assert [model["id"] for model in models][:2] == ["org/model", "second"]

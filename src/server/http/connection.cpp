@@ -1,6 +1,8 @@
 #include "server/http/connection.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -17,14 +19,22 @@ namespace {
 
 namespace http = boost::beast::http;
 
-constexpr size_t kReadBytes = 64 << 10;
+constexpr size_t kReadBytes = 16 << 10;
 // A request has a second more to arrive for each so many bytes.
 constexpr double kSlowestRate = 10'000;
 constexpr double kLingerSeconds = 5;
+constexpr double kGlanceSeconds = 0.1;
 // For a client to take the end of an answer that a stop has cut.
 constexpr double kLastSeconds = 1;
 
 std::string_view ViewOf(boost::beast::string_view text) { return {text.data(), text.size()}; }
+
+// What has been written to the socket, and its client has not yet taken.
+int UntakenBytes(int socket) {
+  int bytes = 0;
+  ioctl(socket, SIOCOUTQ, &bytes);
+  return bytes;
+}
 
 Refusal Left() { return {Status::kClientLeft, "The client has left."}; }
 
@@ -33,10 +43,14 @@ Refusal Left() { return {Status::kClientLeft, "The client has left."}; }
 struct Connection::Parser : http::request_parser<http::string_body> {
   // HTTP/1.0 ends a stream by closing.
   bool HasChunks() const { return get().version() >= 11; }
+
+  // Since the request's first byte.
+  const Stopwatch watch;
+  double earned_seconds = 0;
 };
 
-Connection::Connection(int socket, const Shutdown& shutdown, int64_t most_body_bytes)
-    : socket_(socket), shutdown_(shutdown), most_body_bytes_(most_body_bytes) {}
+Connection::Connection(int socket, const Shutdown& shutdown, const Limits& limits)
+    : socket_(socket), shutdown_(shutdown), limits_(limits) {}
 
 // Closing with unread bytes resets the connection, and the client would never see the answer.
 Connection::~Connection() {
@@ -59,47 +73,60 @@ bool Connection::Wait(short event, double seconds) const {
   return false;
 }
 
+// A full socket becomes writable only once a third of it has gone, which can be megabytes. So the
+// client has the patience anew whenever it takes anything.
+bool Connection::AwaitRoom() const {
+  int untaken = UntakenBytes(socket_);
+  for (Stopwatch watch; watch.Seconds() < limits_.patience_seconds;) {
+    if (shutdown_.is_cutting) return Wait(POLLOUT, kLastSeconds);
+    if (Wait(POLLOUT, kGlanceSeconds)) return true;
+    if (const int now = UntakenBytes(socket_); std::exchange(untaken, now) != now) watch = {};
+  }
+  return false;
+}
+
 bool Connection::AwaitRequest() {
   if (!goes_on_) return false;
   parser_.reset();
   std::array<pollfd, 2> wanted = {{{socket_, POLLIN, 0}, {shutdown_.descriptor, POLLIN, 0}}};
   if (unparsed_.empty()) {
-    poll(wanted.data(), wanted.size(), static_cast<int>(1000 * kIdleSeconds));
+    poll(wanted.data(), wanted.size(), 1000 * limits_.idle_seconds);
     char first = 0;
     if (recv(socket_, &first, 1, MSG_PEEK) != 1) return false;
   }
   parser_ = std::make_unique<Parser>();
   parser_->header_limit(kMostHeadBytes);
-  parser_->body_limit(most_body_bytes_);
+  parser_->body_limit(limits_.most_body_bytes);
   goes_on_ = is_streaming_ = false;
   return true;
 }
 
+void Connection::Receive() {
+  const double behind = std::max(parser_->watch.Seconds() - parser_->earned_seconds, 0.0);
+  if (!Wait(POLLIN, limits_.patience_seconds - behind)) {
+    Check();
+    throw Refusal(Status::kTimeout, "The request came too slowly.");
+  }
+  if (shutdown_.is_cutting) Check();
+  // Not cleared, so that a connection's memory is only what its requests fill.
+  std::array<char, kReadBytes> bytes;
+  const ssize_t count = recv(socket_, bytes.data(), bytes.size(), 0);
+  if (count <= 0) throw Left();
+  unparsed_.append(bytes.data(), count);
+  parser_->earned_seconds += static_cast<double>(count) / kSlowestRate;
+}
+
 void Connection::Parse(bool with_body) {
-  const Stopwatch watch;
-  double allowed = kPatienceSeconds;
   for (bool is_hungry = unparsed_.empty();
        !(with_body ? parser_->is_done() : parser_->is_header_done());) {
-    if (is_hungry) {
-      if (!Wait(POLLIN, std::min(allowed - watch.Seconds(), kPatienceSeconds))) {
-        Check();
-        throw Refusal(Status::kTimeout, "The request came too slowly.");
-      }
-      if (shutdown_.is_cutting) Check();
-      const size_t size = unparsed_.size();
-      unparsed_.resize(size + kReadBytes);
-      const ssize_t count = recv(socket_, &unparsed_[size], kReadBytes, 0);
-      if (count <= 0) throw Left();
-      unparsed_.resize(size + count);
-      allowed += static_cast<double>(count) / kSlowestRate;
-    }
+    if (is_hungry) Receive();
     boost::beast::error_code failure;
     parser_->eager(with_body);
     unparsed_.erase(0, parser_->put(boost::asio::buffer(unparsed_), failure));
     is_hungry = failure == http::error::need_more || unparsed_.empty();
     if (failure == http::error::body_limit) {
       throw Refusal(Status::kTooLarge, "The request's body has more than " +
-                                           FormatCount(most_body_bytes_) + " bytes.");
+                                           FormatCount(limits_.most_body_bytes) + " bytes.");
     }
     if (failure == http::error::header_limit || (is_hungry && unparsed_.size() > kMostHeadBytes)) {
       throw Refusal(Status::kHeadTooLarge, "The request's headers have more than " +
@@ -149,7 +176,7 @@ void Connection::Write(std::string_view bytes) {
     const ssize_t count = send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
     if (count >= 0) {
       bytes.remove_prefix(count);
-    } else if (errno != EAGAIN || !Wait(POLLOUT, kPatienceSeconds)) {
+    } else if (errno != EAGAIN || !AwaitRoom()) {
       goes_on_ = false;
       throw Left();
     }

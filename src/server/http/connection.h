@@ -25,12 +25,16 @@ struct Shutdown {
 class Connection {
  public:
   static constexpr uint32_t kMostHeadBytes = 16'000;
-  // Between two requests, and for a client to send or take more of one.
-  static constexpr double kIdleSeconds = 75;
-  static constexpr double kPatienceSeconds = 30;
+
+  struct Limits {
+    int64_t most_body_bytes = 0;
+    // Before a request, and for a client to send one or to take more of its answer.
+    int idle_seconds = 0;
+    int patience_seconds = 0;
+  };
 
   // Owns `socket`. `shutdown` must outlive this.
-  Connection(int socket, const Shutdown& shutdown, int64_t most_body_bytes);
+  Connection(int socket, const Shutdown& shutdown, const Limits& limits);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
@@ -60,13 +64,15 @@ class Connection {
   struct Parser;
 
   bool Wait(short event, double seconds) const;
+  bool AwaitRoom() const;
+  void Receive();
   void Parse(bool with_body);
   std::string HeadOf(Status status, std::string_view type);
   void Write(std::string_view bytes);
 
   const int socket_;
   const Shutdown& shutdown_;
-  const int64_t most_body_bytes_;
+  const Limits limits_;
   std::unique_ptr<Parser> parser_;
   std::string unparsed_;
   bool is_streaming_ = false;

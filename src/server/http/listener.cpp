@@ -80,11 +80,14 @@ void Listener::Run(const Rules& rules, const std::function<void(Connection&)>& s
   if (listen(socket_, SOMAXCONN) != 0)
     throw Error("Cannot listen on ", url_, ": ", std::strerror(errno), ".");
   std::cerr << "Listening on " + url_ + "\n";
-  while (!IsSignalled()) {
+  for (Stopwatch since_tidy; !IsSignalled();) {
     std::array<pollfd, 2> wanted = {{{socket_, POLLIN, 0}, {signals_, POLLIN, 0}}};
     poll(wanted.data(), wanted.size(), 1000);
     clients_.remove_if([](const Client& client) { return client.is_gone.load(); });
     if (wanted[0].revents != 0) Accept(rules, serve);
+    if (since_tidy.Seconds() < 1) continue;
+    rules.tidy();
+    since_tidy = {};
   }
   close(std::exchange(socket_, -1));
   Drain(rules.drain_seconds);
@@ -100,7 +103,7 @@ void Listener::Accept(const Rules& rules, const std::function<void(Connection&)>
     try {
       client.thread = std::jthread([this, socket, &client, &rules, &serve] {
         {
-          Connection connection(socket, shutdown_, rules.most_body_bytes);
+          Connection connection(socket, shutdown_, rules.limits);
           serve(connection);
         }
         client.is_gone = true;

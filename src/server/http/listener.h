@@ -16,10 +16,12 @@ class Listener {
   static constexpr size_t kMostConnections = 1024;
 
   struct Rules {
-    int64_t most_body_bytes = 0;
+    Connection::Limits limits;
     double drain_seconds = 0;
     // All that a connection past the limit is sent.
     std::string turn_away;
+    // Called every second or two, with or without requests.
+    std::function<void()> tidy;
   };
 
   // Takes the address, but lets nobody in yet. Throws an Error if it cannot.
