@@ -24,7 +24,9 @@ class SpanEngine {
       : SpanEngine(std::make_shared<Models>(std::move(settings), std::move(finder)), 0) {}
   // One of several that share models, and nothing that their queries leave in a cache.
   SpanEngine(std::shared_ptr<Models> models, uint64_t tenant)
-      : models_(std::move(models)), tenant_(tenant) {}
+      : models_(std::move(models)),
+        tenant_(tenant),
+        tokens_(models_->settings().is_shared ? kServerTexts : SIZE_MAX) {}
 
   Models& models() { return *models_; }
   uint64_t tenant() const { return tenant_; }
@@ -32,6 +34,9 @@ class SpanEngine {
   Retriever& retriever() { return retriever_; }
 
  private:
+  // Most texts that a server sees never come again.
+  static constexpr size_t kServerTexts = 1024;
+
   const std::shared_ptr<Models> models_;
   const uint64_t tenant_;
   TokenCache tokens_;

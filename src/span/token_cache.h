@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -15,6 +16,9 @@ namespace spanwise {
 class TokenCache {
  public:
   using Tokens = std::shared_ptr<const std::vector<Token>>;
+
+  // It keeps two generations, each of about 16 MB and up to this many texts.
+  explicit TokenCache(size_t generation_texts = SIZE_MAX) : generation_texts_(generation_texts) {}
 
   // Null if they are not known.
   Tokens Find(const Digest& text) {
@@ -34,14 +38,15 @@ class TokenCache {
   static constexpr size_t kEntryBytes = 128;
 
   Tokens Insert(const Digest& text, Tokens tokens) {
-    if (bytes_ > kGenerationBytes) {
+    if (bytes_ > kGenerationBytes || newer_.size() >= generation_texts_) {
       older_ = std::exchange(newer_, {});
       bytes_ = 0;
     }
-    bytes_ += kEntryBytes + tokens->size() * sizeof(Token);
+    bytes_ += kEntryBytes + tokens->capacity() * sizeof(Token);
     return newer_[text] = std::move(tokens);
   }
 
+  const size_t generation_texts_;
   std::mutex mutex_;
   std::unordered_map<Digest, Tokens, Digest::Hash> newer_;
   std::unordered_map<Digest, Tokens, Digest::Hash> older_;
