@@ -18,6 +18,10 @@ constexpr int64_t kMostPages = int64_t{1} << 24;
 
 }  // namespace
 
+bool CopiesEmbedding(const Settings& settings) {
+  return settings.is_shared && !settings.Gpu() && settings.device != "null";
+}
+
 int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const MemoryLimits& limits) {
   const bool on_gpu = settings.Gpu().has_value();
   const char* memory = on_gpu ? "the GPU's memory" : "memory";
@@ -48,8 +52,11 @@ int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const Memory
 }
 
 int PlanKvPages(const Settings& settings, const ModelConfig& config, const Backend& backend) {
+  // Nearly all checkpoints have it in 16 bits.
+  const int64_t copy =
+      CopiesEmbedding(settings) ? int64_t{2} * config.vocabulary * config.width : 0;
   return PlanKvPages(settings,
-                     {.weights = WeightBytes(config, backend),
+                     {.weights = WeightBytes(config, backend) + copy,
                       .buffers = Transformer::BufferBytes(config, settings.step_tokens),
                       .page = backend.BytesPerPage(AttentionShapeOf(config))},
                      backend.Memory());

@@ -16,6 +16,11 @@ struct MemoryNeeds {
   int64_t page = 0;
 };
 
+// Whether the embedding table is copied from the checkpoint, as a server on a CPU does. Left
+// mapped, it would come into memory as tokens are first seen, and could leave it for the disk
+// again.
+bool CopiesEmbedding(const Settings& settings);
+
 // How many KV pages an engine gets. Throws an Error if the model, or `kv_memory`, does not fit.
 int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const MemoryLimits& limits);
 // The same, for the device as it is now. `settings` must be resolved.

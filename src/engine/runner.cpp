@@ -14,7 +14,8 @@ Runner::Runner(const Settings& settings, ModelConfig config, const std::filesyst
       backend_(NewCheckedBackend(settings, config_)),
       checkpoint_(folder),
       pages_(PlanKvPages(settings, config_, *backend_)),
-      transformer_(config_, *backend_, LoadWeights(config_, checkpoint_, *backend_, poll),
+      transformer_(config_, *backend_,
+                   LoadWeights(config_, checkpoint_, *backend_, poll, CopiesEmbedding(settings)),
                    {settings.step_tokens, pages_}),
       cost_(MeasureCost(config_, *backend_)),
       forest_(std::make_shared<Forest>(pages_, cost_.Parity())),
@@ -23,9 +24,7 @@ Runner::Runner(const Settings& settings, ModelConfig config, const std::filesyst
                  {settings.step_tokens, config_.context_length, config_.end_tokens,
                   settings.is_shared ? pages_ / 8 : 0},
                  disk_.get()),
-      thread_(&Runner::Run, this) {
-  if (settings.is_shared && !settings.Gpu()) transformer_.ReadEmbeddings(settings.step_tokens);
-}
+      thread_(&Runner::Run, this) {}
 
 Runner::~Runner() {
   {

@@ -1,7 +1,6 @@
 #include "model/transformer.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace spanwise {
 namespace {
@@ -73,15 +72,6 @@ StepFuture Transformer::Forward(const Batch& batch, const std::function<bool()>&
   }
   if (!batch.readouts.empty()) ReadOut(batch);
   return backend_.EndStep();
-}
-
-void Transformer::ReadEmbeddings(int tokens_at_once) {
-  std::vector<Token> tokens;
-  for (Token first = 0; first < config_.vocabulary; first += tokens_at_once) {
-    tokens.resize(std::min(tokens_at_once, config_.vocabulary - first));
-    std::iota(tokens.begin(), tokens.end(), first);
-    backend_.Embed(*weights_.embedding, tokens, 1, *residual_);
-  }
 }
 
 // Takes the layer's normalized input from `normed_`, and leaves the next layer's there.

@@ -33,10 +33,6 @@ class Transformer {
   // for. Asks `unwanted` between layers, and if so returns null at once, leaving the KV unfinished.
   StepFuture Forward(const Batch& batch, const std::function<bool()>& unwanted);
 
-  // A CPU reads a token's embedding from the mapped checkpoint. This reads them all, so that the
-  // table is in memory from now on, and does not come in page by page as tokens are first seen.
-  void ReadEmbeddings(int tokens_at_once);
-
   KvStore& kv() { return *kv_; }
 
  private:

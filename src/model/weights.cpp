@@ -73,12 +73,17 @@ int64_t WeightBytes(const ModelConfig& config, const Backend& backend) {
 }
 
 Weights LoadWeights(const ModelConfig& config, TensorSource& tensors, Backend& backend,
-                    const Poll& poll) {
+                    const Poll& poll, bool copies_embedding) {
   Loader loader(config, tensors, backend);
   const std::vector<int64_t> table_shape = {config.vocabulary, config.width};
-  Weights weights = {
-      .embedding = backend.LoadTable(tensors.Take("model.embed_tokens.weight", table_shape)),
-      .final_norm = loader.LoadNorm("model.norm", config.width)};
+  Weights weights;
+  TensorView embedding = tensors.Take("model.embed_tokens.weight", table_shape);
+  if (copies_embedding) {
+    weights.embedding_copy.assign(embedding.data, embedding.Row(embedding.rows));
+    embedding.data = weights.embedding_copy.data();
+  }
+  weights.embedding = backend.LoadTable(embedding);
+  weights.final_norm = loader.LoadNorm("model.norm", config.width);
   if (!config.tied_embedding || tensors.Has("lm_head.weight")) {
     weights.output_rows = backend.LoadTable(tensors.Take("lm_head.weight", table_shape));
   }

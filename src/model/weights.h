@@ -24,6 +24,7 @@ struct LayerWeights {
 
 // A model's weights on a device.
 struct Weights {
+  std::vector<std::byte> embedding_copy;  // What `embedding` reads, if not the checkpoint.
   std::unique_ptr<Table> embedding;
   std::vector<LayerWeights> layers;
   std::unique_ptr<Norm> final_norm;
@@ -39,8 +40,9 @@ std::unique_ptr<Matrix> LoadStacked(TensorSource& tensors, Backend& backend,
 // The memory that LoadWeights takes.
 int64_t WeightBytes(const ModelConfig& config, const Backend& backend);
 
-// `tensors` must outlive the result. Throws an Error if they do not fit `config`.
+// `tensors` must outlive the result. Throws an Error if they do not fit `config`. A CPU reads each
+// token's embedding from them, unless it `copies_embedding`.
 Weights LoadWeights(const ModelConfig& config, TensorSource& tensors, Backend& backend,
-                    const Poll& poll);
+                    const Poll& poll, bool copies_embedding = false);
 
 }  // namespace spanwise

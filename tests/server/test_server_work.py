@@ -1,6 +1,7 @@
 """Sharing the scheduler, leaving, draining, and the figures that show them."""
 
 import json
+import shutil
 import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -125,6 +126,16 @@ def test_draining_cuts_a_stream_that_is_behind():
         # More than the sockets' buffers hold.
         assert b'data: {"error"' in stream.read(20_000_000)[-200:]
         assert server.process.wait(60) == 0
+
+
+def test_no_step_reads_the_checkpoint(url, tmp_path):
+    folder, body = shutil.copytree(TINY, tmp_path / "model"), {"tokens": [50, 60, 70]}
+    weights = folder / "model.safetensors"
+    with serve(folder) as server:
+        with weights.open("r+b") as file:
+            file.write(bytes(weights.stat().st_size))
+        logits = answer(server.url, "/v1/logits", body)["logits"]
+    assert logits == answer(url, "/v1/logits", body)["logits"]
 
 
 def test_the_counters_add_up_to_what_clients_were_told(url):
