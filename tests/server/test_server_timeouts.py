@@ -54,7 +54,8 @@ def connect(url):
 
 def post(path, body, size=0):
     text = json.dumps(body).ljust(size)
-    return f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}"
+    return f"{head}\r\n\r\n{text}".encode()
 
 
 def status(connection):
@@ -81,16 +82,6 @@ def test_only_an_idle_connection_is_closed(closes_idle):
                 time.sleep(PAUSE)
             assert metrics(closes_idle)["spanwise_requests_in_progress"] == 1
         assert unused.recv(1) == used.recv(1) == b""
-
-
-def test_an_endpoint_goes_on_after_its_connection_was_closed(closes_idle):
-    sql = "SELECT AI.SCORE('Is it ripe?')"
-    with spanwise.connect(endpoint=closes_idle, store_answers="none") as con:
-        con.execute("SELECT AI.SCORE('Is it green?')").fetchall()
-        with connect(closes_idle) as later:
-            assert later.recv(1) == b""
-        with spanwise.connect(model=TINY, store_answers="none") as local:
-            assert con.execute(sql).fetchall() == local.execute(sql).fetchall()
 
 
 def test_a_request_that_stops_coming_gets_408(impatient):

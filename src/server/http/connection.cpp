@@ -45,7 +45,7 @@ struct Connection::Parser : http::request_parser<http::string_body> {
   bool HasChunks() const { return get().version() >= 11; }
 
   // Since the request's first byte.
-  const Stopwatch watch;
+  Stopwatch watch;
   double earned_seconds = 0;
 };
 
