@@ -12,16 +12,14 @@ constexpr size_t kDocumentSize = 5;
 
 }  // namespace
 
+AnswerMemory::AnswerMemory(size_t answers)
+    : documents_(answers,
+                 [](const Document& document) { return kDocumentSize + document.answers.size(); }) {
+}
+
 AnswerMemory::Document& AnswerMemory::Touch(const Digest& key) {
-  if (const auto found = recent_.find(key); found != recent_.end()) return found->second;
-  auto known = older_.extract(key);
-  if (recent_size_ >= generation_) {
-    older_ = std::exchange(recent_, {});
-    recent_size_ = 0;
-  }
-  Document& document = known ? recent_.insert(std::move(known)).position->second : recent_[key];
-  recent_size_ += kDocumentSize + document.answers.size();
-  return document;
+  Document* known = documents_.Find(key);
+  return known != nullptr ? *known : documents_.Add(key, {});
 }
 
 KnownAnswers::KnownAnswers(AnswerMemory& memory, AnswerStore* store, const Digest& fingerprint,
@@ -44,7 +42,7 @@ AnswerMemory::Entry* KnownAnswers::Look(const Digest& document, uint64_t questio
     known.read_by = query_;
     for (const auto& [answer, own, kept] : stored) {
       const auto [entry, is_new] = known.answers.insert({answer.question, {answer.score}});
-      memory_.recent_size_ += is_new ? 1 : 0;
+      memory_.documents_.AddWeight(is_new ? 1 : 0);
       if (own) entry->second.used_by = query_;
       if (kept) entry->second.kept_for = query_;
     }
@@ -76,7 +74,7 @@ void KnownAnswers::Add(const Digest& document, const Answer& answer) {
   if (store_) store_->Add(OnDisk(document), answer);
   const std::lock_guard lock(memory_.mutex_);
   memory_.Touch(document).answers[answer.question] = {answer.score, query_};
-  ++memory_.recent_size_;
+  memory_.documents_.AddWeight(1);
 }
 
 }  // namespace spanwise

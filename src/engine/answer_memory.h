@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "base/hash.h"
+#include "base/recent.h"
 #include "engine/answer_store.h"
 
 namespace spanwise {
@@ -17,7 +17,7 @@ class Tally;
 class AnswerMemory {
  public:
   // It holds at least the last this many, and at most twice that and one document's.
-  explicit AnswerMemory(size_t answers = 200'000) : generation_(answers) {}
+  explicit AnswerMemory(size_t answers = 200'000);
 
  private:
   friend class KnownAnswers;
@@ -33,17 +33,13 @@ class AnswerMemory {
     // The query that last looked it up in the store.
     uint32_t read_by = 0;
   };
-  using Documents = std::unordered_map<Digest, Document, Digest::Hash>;
 
   // Needs the lock. Valid until the next call.
   Document& Touch(const Digest& key);
 
-  const size_t generation_;
   std::atomic<uint32_t> queries_ = 0;
   std::mutex mutex_;
-  Documents recent_;
-  Documents older_;
-  size_t recent_size_ = 0;
+  Recent<Document> documents_;
 };
 
 // One query's view of the answers in memory and on disk. For one thread at a time.

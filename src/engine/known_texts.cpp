@@ -11,30 +11,27 @@ constexpr size_t kEntryBytes = 80;
 
 }  // namespace
 
+KnownTexts::KnownTexts(AnswerStore* store, const Digest& fingerprint, Tally& tally)
+    : store_(store),
+      fingerprint_(fingerprint),
+      tally_(tally),
+      texts_(kGenerationBytes, [](const std::string& text) { return kEntryBytes + text.size(); }) {}
+
 const std::string& KnownTexts::Remember(const Digest& key, std::string text) {
-  if (recent_bytes_ >= kGenerationBytes) {
-    older_ = std::exchange(recent_, {});
-    recent_bytes_ = 0;
-  }
-  recent_bytes_ += kEntryBytes + text.size();
-  return recent_[key] = std::move(text);
+  return texts_.Add(key, std::move(text));
 }
 
 const std::string* KnownTexts::Find(const Digest& key) {
-  if (const auto found = recent_.find(key); found != recent_.end()) return &found->second;
-  if (auto known = older_.extract(key)) return &Remember(key, std::move(known.mapped()));
-  std::optional<std::string> stored;
-  if (store_) stored = store_->ReadResult(DigestOf(key, fingerprint_));
+  if (const std::string* known = texts_.Find(key)) return known;
+  std::optional<std::string> stored = Peek(key);
   if (!stored) return nullptr;
   tally_.AddStoredAnswer();
   Add(key, std::move(*stored));
-  return &recent_[key];
+  return texts_.Find(key);
 }
 
-std::optional<std::string> KnownTexts::Peek(const Digest& key) const {
-  for (const Texts* texts : {&recent_, &older_}) {
-    if (const auto found = texts->find(key); found != texts->end()) return found->second;
-  }
+std::optional<std::string> KnownTexts::Peek(const Digest& key) {
+  if (const std::string* known = texts_.Find(key)) return *known;
   return store_ ? store_->ReadResult(DigestOf(key, fingerprint_)) : std::nullopt;
 }
 
