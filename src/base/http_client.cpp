@@ -1,7 +1,6 @@
 #include "base/http_client.h"
 
 #include <curl/curl.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <list>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/shared_library.h"
 #include "base/stopwatch.h"
 
 namespace spanwise {
@@ -16,35 +16,24 @@ namespace {
 
 constexpr long kConnectSeconds = 10;
 
-class Curl {
-  void* Find(const char* name) const {
-    void* function = library_ != nullptr ? dlsym(library_, name) : nullptr;
-    if (function == nullptr) throw Error("An endpoint needs libcurl: ", dlerror(), ".");
-    return function;
-  }
+struct Curl : SharedLibrary {
+  Curl() : SharedLibrary("libcurl.so.4", "An endpoint needs libcurl", "Install it.") {}
 
-  void* const library_ = dlopen("libcurl.so.4", RTLD_NOW | RTLD_LOCAL);
-
- public:
-#define SPANWISE_CURL(name)                                \
-  decltype(&curl_##name) const name =                      \
-      reinterpret_cast<decltype(&curl_##name)>(Find("curl" \
-                                                    "_" #name))
-  SPANWISE_CURL(easy_init);
-  SPANWISE_CURL(easy_setopt);
-  SPANWISE_CURL(easy_getinfo);
-  SPANWISE_CURL(easy_strerror);
-  SPANWISE_CURL(easy_cleanup);
-  SPANWISE_CURL(slist_append);
-  SPANWISE_CURL(slist_free_all);
-  SPANWISE_CURL(multi_init);
-  SPANWISE_CURL(multi_setopt);
-  SPANWISE_CURL(multi_add_handle);
-  SPANWISE_CURL(multi_remove_handle);
-  SPANWISE_CURL(multi_perform);
-  SPANWISE_CURL(multi_poll);
-  SPANWISE_CURL(multi_info_read);
-  SPANWISE_CURL(multi_cleanup);
+  SPANWISE_FUNCTION(curl_easy_init);
+  SPANWISE_FUNCTION(curl_easy_setopt);
+  SPANWISE_FUNCTION(curl_easy_getinfo);
+  SPANWISE_FUNCTION(curl_easy_strerror);
+  SPANWISE_FUNCTION(curl_easy_cleanup);
+  SPANWISE_FUNCTION(curl_slist_append);
+  SPANWISE_FUNCTION(curl_slist_free_all);
+  SPANWISE_FUNCTION(curl_multi_init);
+  SPANWISE_FUNCTION(curl_multi_setopt);
+  SPANWISE_FUNCTION(curl_multi_add_handle);
+  SPANWISE_FUNCTION(curl_multi_remove_handle);
+  SPANWISE_FUNCTION(curl_multi_perform);
+  SPANWISE_FUNCTION(curl_multi_poll);
+  SPANWISE_FUNCTION(curl_multi_info_read);
+  SPANWISE_FUNCTION(curl_multi_cleanup);
 };
 
 struct Transfer {
@@ -84,12 +73,12 @@ void GiveLines(Transfer& transfer) {
 
 struct HttpClient::State {
   const Curl curl = {};
-  const std::shared_ptr<CURLM> multi = {curl.multi_init(), curl.multi_cleanup};
+  const std::shared_ptr<CURLM> multi = {curl.curl_multi_init(), curl.curl_multi_cleanup};
   std::list<Transfer> transfers;
 };
 
 HttpClient::HttpClient() : state_(std::make_unique<State>()) {
-  state_->curl.multi_setopt(state_->multi.get(), CURLMOPT_MAXCONNECTS, 4096L);
+  state_->curl.curl_multi_setopt(state_->multi.get(), CURLMOPT_MAXCONNECTS, 4096L);
 }
 
 HttpClient::~HttpClient() = default;
@@ -97,16 +86,16 @@ HttpClient::~HttpClient() = default;
 void HttpClient::Post(Request request) {
   const Curl& curl = state_->curl;
   Transfer& transfer = state_->transfers.emplace_back(Transfer{std::move(request)});
-  curl_slist* headers = curl.slist_append(nullptr, "Content-Type: application/json");
+  curl_slist* headers = curl.curl_slist_append(nullptr, "Content-Type: application/json");
   for (const std::string& header : transfer.request.headers)
-    headers = curl.slist_append(headers, header.c_str());
-  transfer.headers = {headers, curl.slist_free_all};
-  transfer.handle = {curl.easy_init(), [&state = *state_](CURL* handle) {
-                       state.curl.multi_remove_handle(state.multi.get(), handle);
-                       state.curl.easy_cleanup(handle);
+    headers = curl.curl_slist_append(headers, header.c_str());
+  transfer.headers = {headers, curl.curl_slist_free_all};
+  transfer.handle = {curl.curl_easy_init(), [&state = *state_](CURL* handle) {
+                       state.curl.curl_multi_remove_handle(state.multi.get(), handle);
+                       state.curl.curl_easy_cleanup(handle);
                      }};
   const auto set = [&](CURLoption option, auto value) {
-    curl.easy_setopt(transfer.handle.get(), option, value);
+    curl.curl_easy_setopt(transfer.handle.get(), option, value);
   };
   const std::string& url = transfer.request.url;
   set(CURLOPT_URL, url.c_str());
@@ -124,15 +113,15 @@ void HttpClient::Post(Request request) {
   set(CURLOPT_NOPROGRESS, 0L);
   set(CURLOPT_XFERINFOFUNCTION, Watch);
   set(CURLOPT_XFERINFODATA, &transfer);
-  curl.multi_add_handle(state_->multi.get(), transfer.handle.get());
+  curl.curl_multi_add_handle(state_->multi.get(), transfer.handle.get());
 }
 
 void HttpClient::Turn() {
   auto& [curl, multi, transfers] = *state_;
   int count = 0;
-  curl.multi_poll(multi.get(), nullptr, 0, 20, nullptr);
-  curl.multi_perform(multi.get(), &count);
-  while (const CURLMsg* done = curl.multi_info_read(multi.get(), &count)) {
+  curl.curl_multi_poll(multi.get(), nullptr, 0, 20, nullptr);
+  curl.curl_multi_perform(multi.get(), &count);
+  while (const CURLMsg* done = curl.curl_multi_info_read(multi.get(), &count)) {
     for (Transfer& transfer : transfers) {
       if (transfer.handle.get() == done->easy_handle) transfer.result = done->data.result;
     }
@@ -140,7 +129,7 @@ void HttpClient::Turn() {
   for (auto next = transfers.begin(); next != transfers.end();) {
     const auto transfer = next++;
     long status = 0;
-    curl.easy_getinfo(transfer->handle.get(), CURLINFO_RESPONSE_CODE, &status);
+    curl.curl_easy_getinfo(transfer->handle.get(), CURLINFO_RESPONSE_CODE, &status);
     if (status == 200) GiveLines(*transfer);
     const std::optional<CURLcode> result = transfer->result;
     if (!result) continue;
@@ -148,7 +137,7 @@ void HttpClient::Turn() {
     if (result == CURLE_ABORTED_BY_CALLBACK) {
       ending = {0, Concatenate("it has sent nothing for ", kSilenceSeconds, " s")};
     } else if (result != CURLE_OK) {
-      ending = {0, state_->curl.easy_strerror(*result)};
+      ending = {0, state_->curl.curl_easy_strerror(*result)};
     }
     const auto on_end = std::move(transfer->request.on_end);
     transfers.erase(transfer);

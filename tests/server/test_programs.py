@@ -206,5 +206,8 @@ def test_a_routine_has_limits(servers, filled):
     step = {"kind": 2, "numbers": [1], "parts": []}
     for level in range(1, 8):
         step = {"kind": 6, "numbers": [level], "parts": [step]}
-    body["ask"]["routine"] = routine | {"root": step, "rows": [first | {"counts": [1] + [10**9] * 7}]}
+    body["ask"]["routine"] = routine | {
+        "root": step,
+        "rows": [first | {"counts": [1] + [10**9] * 7}],
+    }
     assert '"end":true' in call(servers[0].url, "/v1/worker/ask", body).text

@@ -9,23 +9,15 @@ namespace spanwise::cuda {
 namespace {
 
 constexpr const char* kDriverFile = "libcuda.so.1";
+constexpr const char* kFailure = "Cannot use a GPU";
 constexpr int kMajorVersion = CUDA_VERSION / 1000;
 
 }  // namespace
 
-Library::Library(const std::string& file, std::string way_out)
-    : way_out_(std::move(way_out)), handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)) {
-  if (handle_ == nullptr) throw Error("Cannot use a GPU: ", dlerror(), ". ", way_out_);
-}
-
-void* Library::Find(const char* function) const {
-  if (void* address = dlsym(handle_, function)) return address;
-  throw Error("Cannot use a GPU: ", dlerror(), ". ", way_out_);
-}
-
 bool HasDriver() { return dlopen(kDriverFile, RTLD_LAZY | RTLD_LOCAL) != nullptr; }
 
-Driver::Driver() : Library(kDriverFile, "Install NVIDIA's driver, or set device=cpu.") {}
+Driver::Driver()
+    : SharedLibrary(kDriverFile, kFailure, "Install NVIDIA's driver, or set device=cpu.") {}
 
 int Driver::CheckedVersion() const {
   int found = 0;
@@ -52,9 +44,9 @@ void Driver::Check(CUresult result, const char* action) const {
 }
 
 BlasLibrary::BlasLibrary()
-    : Library(Concatenate("libcublasLt.so.", CUBLAS_VER_MAJOR),
-              Concatenate("Install the cuBLAS of CUDA ", kMajorVersion,
-                          " and put its folder on LD_LIBRARY_PATH, or set device=cpu.")) {}
+    : SharedLibrary(Concatenate("libcublasLt.so.", CUBLAS_VER_MAJOR), kFailure,
+                    Concatenate("Install the cuBLAS of CUDA ", kMajorVersion,
+                                " and put its folder on LD_LIBRARY_PATH, or set device=cpu.")) {}
 
 void BlasLibrary::Check(cublasStatus_t status, const char* action) const {
   if (status == CUBLAS_STATUS_SUCCESS) return;

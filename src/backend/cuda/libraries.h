@@ -1,34 +1,14 @@
-// NVIDIA's libraries, opened only when a GPU is asked for, so that one build runs with or without
-// them. Each member is the function of its name.
+// NVIDIA's libraries, opened only when a GPU is asked for.
 #pragma once
 
 #include <cublasLt.h>
 #include <cuda.h>
 
-#include <string>
+#include "base/shared_library.h"
 
 namespace spanwise::cuda {
 
-// The headers define many names as those of later versions, which are the ones to look up.
-#define SPANWISE_QUOTED(name) #name
-// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared.
-#define SPANWISE_FUNCTION(name) \
-  decltype(&::name) name = reinterpret_cast<decltype(&::name)>(Find(SPANWISE_QUOTED(name)))
-// NOLINTEND(bugprone-macro-parentheses)
-
-// It stays open, since NVIDIA's have threads of their own.
-class Library {
- protected:
-  // `way_out` ends the message of the Error that either throws.
-  Library(const std::string& file, std::string way_out);
-  void* Find(const char* function) const;
-
- private:
-  std::string way_out_;
-  void* handle_;
-};
-
-class Driver : Library {
+class Driver : SharedLibrary {
  public:
   // Throws an Error if there is none, or it is too old.
   Driver();
@@ -77,7 +57,7 @@ class Driver : Library {
   int CheckedVersion() const;
 };
 
-class BlasLibrary : Library {
+class BlasLibrary : SharedLibrary {
  public:
   BlasLibrary();
 
