@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace spanwise {
 
@@ -16,6 +18,15 @@ std::string Concatenate(const Parts&... parts) {
   text.imbue(std::locale::classic());
   (text << ... << parts);
   return text.str();
+}
+
+// The items' names, with `gap` between them.
+template <class Items, class Name = std::identity>
+std::string ListOf(const Items& items, Name name = {}, std::string_view gap = ", ") {
+  std::string list;
+  for (std::string_view before; const auto& item : items)
+    list.append(std::exchange(before, gap)).append(std::invoke(name, item));
+  return list;
 }
 
 // A failed query. The message is one line that names the thing, the cause and the way out.

@@ -1,6 +1,10 @@
 #include "base/hash.h"
 
 #include <array>
+#include <iomanip>
+#include <random>
+
+#include "base/error.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -9,6 +13,15 @@ namespace spanwise {
 
 uint64_t HashBytes(std::span<const std::byte> bytes, uint64_t seed) {
   return XXH64(bytes.data(), bytes.size(), seed);
+}
+
+uint64_t RandomBits() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+std::string Hex(uint64_t bits) {
+  return Concatenate(std::hex, std::setfill('0'), std::setw(16), bits);
 }
 
 Digest DigestOf(std::string_view text, const Digest& before) {

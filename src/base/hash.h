@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace spanwise {
@@ -14,6 +15,12 @@ uint64_t HashBytes(std::span<const std::byte> bytes, uint64_t seed = 0);
 inline uint64_t HashPair(uint64_t first, uint64_t second) {
   return HashBytes(std::as_bytes(std::span(&second, 1)), first);
 }
+
+// From the system, and so different in each call.
+uint64_t RandomBits();
+
+// Sixteen digits.
+std::string Hex(uint64_t bits);
 
 // Wide enough to stand for what was hashed.
 struct Digest {

@@ -32,12 +32,10 @@ constexpr std::array<std::string_view, 2> kMachines = {"this", "h100"};
 
 template <class Choice = size_t>
 Choice ParseChoice(std::string_view text, std::span<const std::string_view> names) {
-  std::string listed;
   for (size_t i = 0; i < names.size(); ++i) {
     if (Fold(text) == names[i]) return static_cast<Choice>(i);
-    listed.append(listed.empty() ? "" : ", ").append(names[i]);
   }
-  throw Error("one of ", listed);
+  throw Error("one of ", ListOf(names));
 }
 
 template <class Choice>
@@ -136,9 +134,7 @@ std::vector<std::string> ParseEndpoints(std::string_view text) {
 }
 
 std::string ShowEndpoints(std::span<const std::string> urls) {
-  std::string listed;
-  for (const std::string& url : urls) listed.append(listed.empty() ? "" : ",").append(url);
-  return urls.empty() ? "none" : listed;
+  return urls.empty() ? "none" : ListOf(urls, {}, ",");
 }
 
 bool IsAuto(std::string_view text) { return Fold(text) == "auto"; }
@@ -219,12 +215,11 @@ constexpr std::array<SettingInfo, 19> kSettings = {{
 }};
 
 const SettingInfo& Find(std::string_view name) {
-  std::string names;
   for (const SettingInfo& setting : kSettings) {
     if (setting.name == Fold(name)) return setting;
-    names.append(names.empty() ? "" : ", ").append(setting.name);
   }
-  throw Error("There is no setting ", Excerpt(name), ". The settings are ", names, ".");
+  throw Error("There is no setting ", Excerpt(name), ". The settings are ",
+              ListOf(kSettings, &SettingInfo::name), ".");
 }
 
 }  // namespace

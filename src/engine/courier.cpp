@@ -1,6 +1,5 @@
 #include "engine/courier.h"
 
-#include <iomanip>
 #include <utility>
 
 #include "base/error.h"
@@ -72,10 +71,7 @@ void Courier::Probe(size_t server) {
 void Courier::Send(Request request) {
   const std::string& url = fleet_.urls()[request.server];
   HttpClient::Request post = PostOf(request.server, request.route, std::exchange(request.body, {}));
-  if (request.affinity) {
-    post.headers.push_back(Concatenate("X-Spanwise-Affinity: ", std::hex, std::setfill('0'),
-                                       std::setw(16), *request.affinity));
-  }
+  if (request.affinity) post.headers.push_back("X-Spanwise-Affinity: " + Hex(*request.affinity));
   const auto is_done = std::make_shared<bool>(false);
   post.on_line = [this, request, is_done, &url](std::string_view text) {
     const Json line = ParseJson(text, "The answer of " + url);

@@ -86,15 +86,14 @@ class Fields {
 Fields ReadFields(const std::filesystem::path& file) { return {ReadJsonFile(file), file.string()}; }
 
 const Family& FindFamily(const Fields& fields) {
-  std::string known;
   for (const Family& family : kFamilies) {
     if (fields.Get<std::string>("model_type", "") == family.model_type) {
       fields.Require("architectures", std::vector{std::string(family.architecture)});
       return family;
     }
-    known.append(known.empty() ? "" : ", ").append(family.model_type);
   }
-  fields.Refuse("model_type", "is not a supported model family: those are " + known);
+  fields.Refuse("model_type", "is not a supported model family: those are " +
+                                  ListOf(kFamilies, &Family::model_type));
 }
 
 // Llama 3 slows the frequencies whose waves are longer than its first context, keeps the short

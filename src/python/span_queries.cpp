@@ -1,4 +1,3 @@
-#include <iomanip>
 
 #include "base/error.h"
 #include "python/bindings.h"
@@ -103,8 +102,7 @@ std::vector<float> Embed(SpanEngine& engine, const std::vector<std::string>& tex
 
 std::string Affinity(std::string_view text, const SpanValues& values) {
   const SpanNode query = ParseSpanQuery(text);
-  return Concatenate(std::hex, std::setfill('0'), std::setw(16),
-                     AffinityOf(PlanSpanQuery(query, {.values = &values})));
+  return Hex(AffinityOf(PlanSpanQuery(query, {.values = &values})));
 }
 
 std::vector<std::string> Ranked(std::string_view affinity, const std::vector<std::string>& urls) {

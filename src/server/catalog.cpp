@@ -43,8 +43,7 @@ Catalog::Model Describe(Engine& engine, const Listed& listed, const Poll& poll) 
 }
 
 Refusal Unlisted(std::string_view kind, std::string_view name, std::span<const Listed> all) {
-  std::string names;
-  for (const Listed& listed : all) names += (names.empty() ? "" : ", ") + listed.name;
+  const std::string names = ListOf(all, &Listed::name);
   const bool is_corpus = kind == "corpus";
   return {Status::kNotFound,
           Concatenate("This server has no ", kind, name.empty() ? "" : " " + Excerpt(name), ".",

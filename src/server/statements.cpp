@@ -1,8 +1,6 @@
 #include "server/statements.h"
 
-#include <iomanip>
-#include <random>
-
+#include "base/hash.h"
 #include "server/http/refusal.h"
 
 namespace spanwise {
@@ -58,11 +56,7 @@ size_t Statements::size() const {
 }
 
 std::string NewId(std::string_view prefix) {
-  std::random_device device;
-  std::string id(prefix);
-  for (int i = 0; i < 4; ++i)
-    id += Concatenate(std::hex, std::setfill('0'), std::setw(8), device());
-  return id;
+  return Concatenate(prefix, Hex(RandomBits()), Hex(RandomBits()));
 }
 
 }  // namespace spanwise

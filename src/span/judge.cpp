@@ -1,7 +1,6 @@
 #include "span/judge.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
@@ -55,7 +54,7 @@ Judge::Judge(Engine& engine, Setup setup)
       fingerprint_(TimedFingerprint(engine, setup_)),
       known_(engine.answers(), setup_.store, fingerprint_, *setup_.tally),
       known_texts_(setup_.store, fingerprint_, *setup_.tally),
-      next_random_(HashPair(std::random_device()(), std::random_device()())),
+      next_random_(RandomBits()),
       caller_(CallerFor(engine, setup_)) {}
 
 uint64_t Judge::KeyOf(const Digest& tail, const Asking& asking) {

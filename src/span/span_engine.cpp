@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 #include <set>
 
 #include "base/error.h"
@@ -20,10 +19,7 @@ constexpr size_t kMostSearches = 256;
 constexpr size_t kMostSearchBytes = 16 << 20;
 
 // Under 2^53, so that it survives every reader of JSON.
-uint64_t DrawSeed() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>(0, (uint64_t{1} << 53) - 1)(device);
-}
+uint64_t DrawSeed() { return RandomBits() >> 11; }
 
 void AddParameters(const SpanNode& node, std::set<std::string_view>& seen,
                    std::vector<std::string>& names) {

@@ -6,7 +6,6 @@
 #include <duckdb/common/serializer/serializer.hpp>
 #include <duckdb/planner/expression/bound_constant_expression.hpp>
 #include <limits>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
@@ -282,7 +281,7 @@ duckdb::unique_ptr<AiCall> BindOptions(const duckdb::BindFunctionInput& input,
   const size_t place = function.parameters.size();
   auto call = duckdb::make_uniq<AiCall>(input.GetClientContext(), function,
                                         GivenOptions(input, function.Spelled(), place));
-  call->id = HashPair(std::random_device()(), std::random_device()());
+  call->id = RandomBits();
   auto& options = input.GetArguments()[place];
   options = duckdb::make_uniq<UnfoldableNull>(options->GetReturnType());
   return call;

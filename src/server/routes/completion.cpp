@@ -1,7 +1,6 @@
 #include "server/routes/completion.h"
 
 #include <algorithm>
-#include <random>
 
 #include "span/decoding/constrained.h"
 #include "span/remote/spread.h"
@@ -51,7 +50,8 @@ class Answering {
       cached_tokens += context.size() - std::max<int64_t>(context.Missing(), 1);
       for (int number = 0; number < wanted_.choices; ++number, ++index) {
         choices_[index] = {index, prompt.echo, Settler(wanted_.stop)};
-        Start(choices_[index], context, HashPair(wanted_.seed.value_or(DrawSeed()), number));
+        Start(choices_[index], context,
+              HashPair(wanted_.seed ? *wanted_.seed : RandomBits(), number));
       }
     }
     while (!dispatcher_.idle()) dispatcher_.Turn();
@@ -63,11 +63,6 @@ class Answering {
   }
 
  private:
-  static uint64_t DrawSeed() {
-    thread_local std::mt19937_64 random(HashPair(std::random_device()(), std::random_device()()));
-    return random();
-  }
-
   void Start(Choice& choice, const Context& context, uint64_t seed) {
     const auto pages = static_cast<int>(std::max<int64_t>(engine_.Pages() - context.size(), 1));
     const auto room = static_cast<int>(engine_.config().context_length - context.size());

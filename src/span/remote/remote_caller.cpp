@@ -4,7 +4,6 @@
 #include <deque>
 #include <map>
 #include <numeric>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
@@ -81,7 +80,7 @@ class RemoteCaller final : public Caller {
     size_t tokens;
   };
   struct Session {
-    uint64_t name = HashPair(std::random_device()(), std::random_device()());
+    uint64_t name = RandomBits();
     uint64_t turns = 0;
     Packer packer;
     std::shared_ptr<Stats> counted = std::make_shared<Stats>();

@@ -65,13 +65,6 @@ std::span<const Form> Forms() {
   return forms;
 }
 
-template <class Names>
-std::string Listed(const Names& names) {
-  std::string list;
-  for (const std::string_view name : names) list.append(list.empty() ? "" : ", ").append(name);
-  return list;
-}
-
 std::string Text(const Json& value, std::string_view name) {
   if (!value.is_string()) throw Error(name, " takes a text in double quotes");
   return value.get<std::string>();
@@ -100,7 +93,7 @@ const Form& FindForm(std::string_view name) {
     if (form.name == name) return form;
     names.push_back(form.name);
   }
-  throw Error("the node ", Excerpt(name), " is not supported; the nodes are ", Listed(names));
+  throw Error("the node ", Excerpt(name), " is not supported; the nodes are ", ListOf(names));
 }
 
 const Form& FormOf(const SpanNode& node) {
@@ -135,7 +128,7 @@ void SetArgument(const Form& form, std::string_view name, const Json& value, Spa
 void SetOption(const Form& form, std::string_view name, const Json& value, SpanNode& node) {
   if (std::ranges::count(form.options, name) == 0) {
     throw Error("the option ", Excerpt(name), " is not supported; ", form.name, " takes ",
-                form.options.empty() ? "none" : Listed(form.options));
+                form.options.empty() ? "none" : ListOf(form.options));
   }
   if (value.is_null()) return;
   SpanOptions& options = node.options;

@@ -253,9 +253,8 @@ void Describe(Planner& planner, LogicalAi& ai, bool estimates) {
       if (stage.driver_keys.empty() || predicate.tokens > 0) rows *= predicate.selectivity;
     }
   }
-  std::string kept;
-  for (const Expr& document : ai.documents)
-    kept += (kept.empty() ? "" : ", ") + document->ToString();
+  const std::string kept =
+      ListOf(ai.documents, [](const Expr& document) { return document->ToString(); });
   if (ai.model) {
     lines["Kept"] =
         kept.empty() ? "each document, for one batch" : kept + ", until its row is done";
