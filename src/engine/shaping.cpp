@@ -5,30 +5,10 @@
 #include <map>
 #include <numeric>
 
+#include "engine/ranking.h"
+
 namespace spanwise {
 namespace {
-
-// Gives the tokens from the likeliest down, and of equals the first. Few are ever wanted.
-class Ranking {
- public:
-  explicit Ranking(std::span<const float> logits) {
-    heap_.reserve(logits.size());
-    for (const float logit : logits) heap_.emplace_back(logit, -static_cast<Token>(heap_.size()));
-    std::ranges::make_heap(heap_);
-  }
-
-  bool empty() const { return heap_.empty(); }
-
-  std::pair<Token, float> Next() {
-    std::ranges::pop_heap(heap_);
-    const auto [logit, negated] = heap_.back();
-    heap_.pop_back();
-    return {-negated, logit};
-  }
-
- private:
-  std::vector<std::pair<float, Token>> heap_;
-};
 
 double SumOfWeights(std::span<const float> logits, float highest, float temperature) {
   return std::accumulate(logits.begin(), logits.end(), 0.0, [&](double sum, float logit) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "engine/ranking.h"
 #include "text/unicode.h"
 
 namespace spanwise {
@@ -138,20 +139,18 @@ class ConstrainedPilot final : public Pilot {
     const uint64_t random = HashPair(rules_.seed, answer_.tokens.size());
     const bool may_end = Language::IsWhole(answer_.state);
     const std::bitset<256> next = language_.NextBytes(answer_.state);
-    // Of equals, the first token is the best.
-    std::vector<std::pair<float, Token>> ranks;
+    Ranking ranks;
     for (Token token = 0; token < std::ssize(logits); ++token) {
       const std::string_view bytes = tokenizer_.Bytes(token);
       if (!may_end && (bytes.empty() || !next[static_cast<uint8_t>(bytes[0])])) continue;
       const float noise = temperature > 0 ? temperature * GumbelNoise(HashPair(random, token)) : 0;
-      ranks.emplace_back(logits[token] + noise, -token);
+      ranks.Add(token, logits[token] + noise);
     }
     if (ranks.empty()) return std::nullopt;
-    if (const Token best = -std::ranges::max(ranks).second; Try(answer_, best)) return best;
+    if (const Token best = ranks.Next().first; Try(answer_, best)) return best;
     std::array<Language::State, 256> firsts;
-    for (std::ranges::make_heap(ranks); !ranks.empty(); ranks.pop_back()) {
-      std::ranges::pop_heap(ranks);
-      const Token token = -ranks.back().second;
+    while (!ranks.empty()) {
+      const Token token = ranks.Next().first;
       const auto byte = static_cast<uint8_t>(tokenizer_.Bytes(token)[0]);
       if (firsts[byte].empty()) firsts[byte] = language_.After(answer_.state, byte);
       if (Try(answer_, token, &firsts[byte])) return token;
