@@ -1,6 +1,5 @@
 #include "engine/engine.h"
 
-#include <atomic>
 #include <cstdio>
 
 #include "base/error.h"
@@ -62,8 +61,7 @@ double Engine::Load(const Poll& poll) {
   }
   runner_ = std::make_unique<Runner>(settings_, std::move(config), folder_,
                                      fingerprint_.value_or(Digest{}), turns_, poll);
-  static std::atomic_flag is_noted;
-  if (settings_.device == "auto" && HasGpuDriver() && !is_noted.test_and_set()) {
+  if (settings_.device == "auto" && HasGpuDriver()) {
     std::fputs("Note: the model runs on the CPU. To try this machine's GPU, set device=cuda.\n",
                stderr);
   }

@@ -61,9 +61,12 @@ void CheckJob(const Engine& engine, const Job& job) {
 JobGroup::JobGroup(std::shared_ptr<Tally> tally, Poll poll)
     : poll_(std::move(poll)), mailbox_(std::make_shared<Mailbox>(std::move(tally))) {}
 
-JobGroup::~JobGroup() { mailbox_->Close(); }
+JobGroup::JobGroup(Engine& engine, std::shared_ptr<Tally> tally, Poll poll)
+    : JobGroup(std::move(tally), std::move(poll)) {
+  mailbox_->tally().AddLoad(engine.Load(poll_));
+}
 
-void JobGroup::Load(Engine& engine) { mailbox_->tally().AddLoad(engine.Load(poll_)); }
+JobGroup::~JobGroup() { mailbox_->Close(); }
 
 void JobGroup::Submit(Engine& engine, std::vector<Job> jobs) {
   for (const Job& job : jobs) CheckJob(engine, job);

@@ -26,16 +26,10 @@ class JobGroup {
   // The group's work is counted in `tally`.
   explicit JobGroup(std::shared_ptr<Tally> tally, Poll poll = NeverStop);
   // The same, and loads `engine`.
-  JobGroup(Engine& engine, std::shared_ptr<Tally> tally, Poll poll = NeverStop)
-      : JobGroup(std::move(tally), std::move(poll)) {
-    Load(engine);
-  }
+  JobGroup(Engine& engine, std::shared_ptr<Tally> tally, Poll poll = NeverStop);
   JobGroup(const JobGroup&) = delete;
   JobGroup& operator=(const JobGroup&) = delete;
   ~JobGroup();
-
-  // Loads the engine's weights if need be. Call it before making that engine's contexts.
-  void Load(Engine& engine);
 
   // Checks the jobs, then queues them all at once, in order. Does not wait.
   void Submit(Engine& engine, std::vector<Job> jobs);

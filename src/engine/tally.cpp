@@ -117,7 +117,11 @@ void Tally::AddGenerated(int64_t tokens) {
 void Tally::AddServed(const Stats& change) {
   const std::lock_guard lock(mutex_);
   served_.Add(change);
-  stats_.model_calls += std::exchange(served_.model_calls, 0);
+}
+
+void Tally::AddServedCall() {
+  const std::lock_guard lock(mutex_);
+  ++stats_.model_calls;
 }
 
 void Tally::NoteAnswer() {

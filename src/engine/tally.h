@@ -79,8 +79,9 @@ class Tally {
   void AddLoad(double seconds);
   void AddStep(int64_t fresh_tokens, double seconds);
   void AddGenerated(int64_t tokens);
-  // What a server has done.
+  // What a server has done, but for its calls, which are counted as their answers arrive.
   void AddServed(const Stats& change);
+  void AddServedCall();
   // An answer, or a token of one, is ready.
   void NoteAnswer();
   // Work that answers nothing: a context, and some tokens after it that are not kept.

@@ -83,10 +83,12 @@ std::string ReadName(const duckdb::Value& value) {
   return duckdb::StringValue::Get(value);
 }
 
-std::string ReadOnError(const duckdb::Value& value) {
-  std::string name = duckdb::StringUtil::Lower(value.ToString());
-  if (name != "fail" && name != "null" && name != "truncate") throw Error("fail, null or truncate");
-  return name;
+OnError ReadOnError(const duckdb::Value& value) {
+  const std::string name = duckdb::StringUtil::Lower(value.ToString());
+  if (name == "fail") return OnError::kFail;
+  if (name == "null") return OnError::kNull;
+  if (name == "truncate") return OnError::kTruncate;
+  throw Error("fail, null or truncate");
 }
 
 std::map<std::string, duckdb::Value> GivenOptions(const duckdb::BindFunctionInput& input,

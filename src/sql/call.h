@@ -5,11 +5,13 @@
 #include <duckdb/function/scalar_function.hpp>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/settings.h"
 #include "span/asking.h"
 #include "span/thresholds.h"
 #include "sql/output_schema.h"
@@ -76,9 +78,9 @@ struct AiCall final : duckdb::FunctionData {
   const AiFunction* function;
   std::map<std::string, duckdb::Value> options;
 
-  // These follow from the options. An empty `model` or `on_error` stands for the setting.
+  // These follow from the options. An empty `model`, or no `on_error`, stands for the setting.
   std::string model;
-  std::string on_error;
+  std::optional<OnError> on_error;
   double threshold = 0.5;
   // As in Question.
   int anchor = -1;

@@ -104,10 +104,7 @@ Embeddings& QueryRun::EmbeddingsOf(const std::string& name) {
 Engine& QueryRun::Open(const std::string& model) { return *Prepare(model, false).engine; }
 
 OnError QueryRun::OnErrorOf(const Options& options) const {
-  if (options.on_error.empty()) return settings().query.on_error;
-  Settings own;
-  own.Set("on_error", options.on_error);
-  return own.query.on_error;
+  return options.on_error.value_or(settings().query.on_error);
 }
 
 std::string QueryRun::Show(const Question& question, const Options& options) {

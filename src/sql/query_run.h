@@ -39,10 +39,10 @@ class QueryRun {
     std::function<std::shared_ptr<AnswerStore>(const QuerySettings&)> open_store;
     bool show_progress = false;
   };
-  // Of one call. An empty text stands for the setting.
+  // Of one call. What is empty stands for the setting.
   struct Options {
     const std::string& model;
-    const std::string& on_error;
+    std::optional<OnError> on_error;
     // With none, the questions count as rows of progress and their answers are saved at once.
     Visit* visit = nullptr;
     // Whether a question that cannot be answered just has no answer, and is no failure.

@@ -106,9 +106,7 @@ class Planner {
     const Chunk& chunk = chunks_[index];
     const int rows = std::min(most_rows, chunk.rows - first);
     const int before = sizes_[index] - chunk.rows + first;
-    return {&contexts_[index], first_rows_[index] + first, rows,
-            chunk.sees_ahead ? sizes_[index] : before + 1,
-            chunk.sees_ahead ? sizes_[index] : before + rows};
+    return {&contexts_[index], first_rows_[index] + first, rows, before + 1, before + rows};
   }
 
   static Band Alone(const Piece& piece) {

@@ -254,7 +254,7 @@ class RemoteCaller final : public Caller {
     for (const auto& [number, _] : visits_) request.visits.push_back(number);
     const auto on_line = [this, take](const Json& line) {
       for (auto& [call, score, text, is_cut] : line.value("replies", std::vector<WireReply>())) {
-        setup_.tally->AddServed({.model_calls = 1});
+        setup_.tally->AddServedCall();
         setup_.tally->NoteAnswer();
         take(call, {score, std::move(text), is_cut});
       }

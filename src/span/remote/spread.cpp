@@ -226,7 +226,7 @@ class Spreading {
 
   void TakeAnswer(const Task& task, SpanResult result) {
     if (task.call().is(Kind::kMonad)) return Finish(task, {});
-    tally_->AddServed({.model_calls = 1});
+    tally_->AddServedCall();
     if (task.call().depth == 0) tally_->NoteAnswer();
     SpanGeneration& generation = result.generations.at(0);
     if (!generation.text.starts_with(task.row->progress.answers()[task.index].text))

@@ -224,6 +224,7 @@ void LogicalAi::GuardComputations(std::optional<duckdb::vector<Expr>> results) {
 
 void LogicalAi::Finish(Planner& planner) {
   EstimateRows(planner);
+  auto& [documents, model, question_tokens, pair_tokens, answer_tokens] = workload;
   const Bindings driver_columns = children[0]->GetColumnBindings();
   std::vector<const Expression*> anchors;
   for (Stage& stage : stages) {

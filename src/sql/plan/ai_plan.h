@@ -75,6 +75,19 @@ struct RowLimit {
   bool exact = false;
 };
 
+// What one row of the driver gives the model to do.
+struct Workload {
+  // Its texts that are anchors.
+  duckdb::vector<Expr> documents;
+  // That reads the first of them. None if only embeddings are computed.
+  std::optional<std::string> model;
+  // What its questions add, and each of its partners.
+  double question_tokens = 0;
+  double pair_tokens = 0;
+  // The most that one answer can take.
+  int answer_tokens = 0;
+};
+
 class LogicalAi final : public duckdb::LogicalExtensionOperator {
  public:
   struct Output {
@@ -123,14 +136,7 @@ class LogicalAi final : public duckdb::LogicalExtensionOperator {
   std::vector<Output> outputs;
   std::optional<RowLimit> limit;
 
-  // The texts of the driver's row that are anchors, the model that reads the first of them, and the
-  // tokens that its questions and each of its partners add.
-  duckdb::vector<Expr> documents;
-  std::optional<std::string> model;
-  double question_tokens = 0;
-  double pair_tokens = 0;
-  // The most that one answer can take.
-  int answer_tokens = 0;
+  Workload workload;
   double driver_rows = 0;
   duckdb::InsertionOrderPreservingMap<std::string> description;
 

@@ -254,14 +254,14 @@ void Describe(Planner& planner, LogicalAi& ai, bool estimates) {
     }
   }
   const std::string kept =
-      ListOf(ai.documents, [](const Expr& document) { return document->ToString(); });
-  if (ai.model) {
+      ListOf(ai.workload.documents, [](const Expr& document) { return document->ToString(); });
+  if (ai.workload.model) {
     lines["Kept"] =
         kept.empty() ? "each document, for one batch" : kept + ", until its row is done";
     lines["Rewound"] = ai.HasJoin() ? "each question and partner" : "each question";
   }
   if (ai.limit) lines["Wanted"] = FormatCount(static_cast<int64_t>(ai.limit->rows)) + " rows";
-  if (estimator && ai.model) estimator->Summarize(ai, *ai.model);
+  if (estimator && ai.workload.model) estimator->Summarize(ai, *ai.workload.model);
 }
 
 void DescribeAggregates(Planner& planner, LogicalOperator& plan) {

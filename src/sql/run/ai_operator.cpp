@@ -186,18 +186,14 @@ struct RowLayout {
 };
 
 Program Compile(LogicalAi& ai) {
-  Program program = {.model = ai.model,
-                     .question_tokens = ai.question_tokens,
-                     .pair_tokens = ai.pair_tokens,
-                     .answer_tokens = ai.answer_tokens,
+  Program program = {.workload = std::move(ai.workload),
                      .driver_rows = ai.driver_rows,
                      .limit = ai.limit,
                      .keeps_order = ai.KeepsOrder()};
   RowLayout layout = {{ColumnBinding()}, {kRowNumberType}};
   layout.Add(*ai.children[0]);
   program.driver_types = layout.types;
-  for (Expr& document : ai.documents)
-    program.documents.push_back(layout.Resolved(std::move(document)));
+  for (Expr& document : program.workload.documents) document = layout.Resolved(std::move(document));
   for (Stage& stage : ai.stages) {
     RowLayout seen = layout;
     if (stage.kind == Stage::Kind::kJoin) {

@@ -35,7 +35,7 @@ void Gathering::Settle(size_t streams, Visit& visit) {
   };
   const auto similarity = [&](std::span<const std::string_view> pairs) {
     run_.Check();
-    return run_.Cosines(pairs, {"", "fail"});
+    return run_.Cosines(pairs, {"", OnError::kFail});
   };
   CascadeTargets targets = call_.targets;
   targets.risk /= static_cast<double>(streams);

@@ -136,10 +136,7 @@ void ProgramRun::OpenWindow() {
     group_rows_ = count - kept.size();
     numbers = std::move(kept);
   }
-  window_.emplace(place_,
-                  Window::Setup{program_.documents, program_.model, program_.question_tokens,
-                                program_.answer_tokens},
-                  *input_, numbers);
+  window_.emplace(place_, program_.workload, *input_, numbers);
 }
 
 void ProgramRun::BeginGroup() {
@@ -148,8 +145,8 @@ void ProgramRun::BeginGroup() {
   group_rows_ = group.numbers.size();
   const double pairs = sides_.empty() ? 0 : sides_.front()->MeanCandidates();
   place_.run->progress().BeginPart(
-      int64_t(group_rows_), group.tokens + double(group_rows_) * pairs * program_.pair_tokens,
-      tally());
+      int64_t(group_rows_),
+      group.tokens + double(group_rows_) * pairs * program_.workload.pair_tokens, tally());
   Push(0, 0, PickRows(*input_, group.numbers));
 }
 

@@ -19,11 +19,7 @@ namespace spanwise {
 struct Program {
   std::vector<Stage> stages;
   duckdb::vector<Expr> outputs;
-  duckdb::vector<Expr> documents;
-  std::optional<std::string> model;
-  double question_tokens = 0;
-  double pair_tokens = 0;
-  int answer_tokens = 0;
+  Workload workload;
   double driver_rows = 0;
   std::optional<RowLimit> limit;
   bool keeps_order = false;

@@ -7,18 +7,18 @@
 
 namespace spanwise {
 
-Window::Window(Workplace& place, const Setup& setup, duckdb::DataChunk& rows,
+Window::Window(Workplace& place, const Workload& workload, duckdb::DataChunk& rows,
                const RowNumbers& numbers)
-    : question_tokens_(setup.question_tokens) {
+    : question_tokens_(workload.question_tokens) {
   for (const duckdb::sel_t number : numbers) entries_.push_back({number});
-  if (entries_.empty() || !setup.model) return;
-  Engine& engine = place.run->Open(*setup.model);
+  if (entries_.empty() || !workload.model) return;
+  Engine& engine = place.run->Open(*workload.model);
   const int pages = engine.Pages();
   budget_ =
-      static_cast<double>(GroupTokens(engine, pages - std::min(setup.answer_tokens, pages / 2)));
-  if (setup.documents.empty()) return;
+      static_cast<double>(GroupTokens(engine, pages - std::min(workload.answer_tokens, pages / 2)));
+  if (workload.documents.empty()) return;
 
-  Evaluator documents(place, setup.documents);
+  Evaluator documents(place, workload.documents);
   for (auto next = entries_.begin(); const auto part : InChunks(numbers)) {
     const Rows texts = documents.Evaluate(*PickRows(rows, part));
     // They own the documents.

@@ -12,21 +12,14 @@ namespace spanwise {
 // in groups whose documents fit in KV memory together.
 class Window {
  public:
-  struct Setup {
-    const duckdb::vector<Expr>& documents;
-    // None if only embeddings are computed.
-    const std::optional<std::string>& model;
-    // What a row's questions take beside its documents.
-    double question_tokens = 0;
-    int answer_tokens = 0;
-  };
   struct Group {
     RowNumbers numbers;
     double tokens = 0;
   };
 
   // `numbers` are the rows of `rows` that are in the window.
-  Window(Workplace& place, const Setup& setup, duckdb::DataChunk& rows, const RowNumbers& numbers);
+  Window(Workplace& place, const Workload& workload, duckdb::DataChunk& rows,
+         const RowNumbers& numbers);
 
   bool empty() const { return next_ == entries_.size(); }
   // At least one row.
