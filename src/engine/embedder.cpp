@@ -65,6 +65,8 @@ Embedder::Embedder(const Settings& settings, const std::filesystem::path& folder
     : Embedder(folder, nullptr) {
   loaded_ = std::make_unique<Loaded>(settings, config_, folder, std::move(turns));
   fingerprint_ = DigestOfModel(folder, {}, NeverStop);
+  const std::string arithmetic = Concatenate(kArithmeticVersion, " ", loaded_->backend->name());
+  identity_ = DigestOfSmallFiles(folder, DigestOf(arithmetic, fingerprint_));
 }
 
 std::unique_ptr<Embedder> Embedder::Remote(const std::shared_ptr<Fleet>& fleet, const Poll& poll) {
@@ -73,14 +75,11 @@ std::unique_ptr<Embedder> Embedder::Remote(const std::shared_ptr<Fleet>& fleet, 
     embedder.reset(new Embedder(folder, fleet));
   });
   embedder->fingerprint_ = fleet->model().fingerprint;
+  embedder->identity_ = fleet->model().identity;
   return embedder;
 }
 
 Embedder::~Embedder() = default;
-
-std::string Embedder::Arithmetic() const {
-  return Concatenate(kArithmeticVersion, " ", loaded_->backend->name());
-}
 
 std::vector<float> Embedder::Embed(std::span<const std::string_view> texts, const Poll& poll,
                                    bool is_urgent) {

@@ -34,14 +34,14 @@ class Embedder {
   int width() const { return config_.width; }
   // How many of a text's tokens it reads.
   size_t most_tokens() const { return config_.context_length - 2; }
-  // Of the model's files.
+  // Of the weights, the config and the tokenizer. Vectors of one fingerprint can be compared.
   const Digest& fingerprint() const { return fingerprint_; }
+  // Of all that a vector depends on, to the bit.
+  const Digest& identity() const { return identity_; }
   // Null unless it is remote.
   Fleet* fleet() const { return fleet_.get(); }
   // How many work for it side by side.
   int servers() const { return fleet_ ? fleet_->CountLiving() : 1; }
-  // Stands for all that a vector depends on beside the files. Not for a remote one.
-  std::string Arithmetic() const;
 
   // [texts, width], each of length 1. It reads a text's first `most_tokens`. More texts than
   // kMostUrgentCalls are bulk work, whatever `is_urgent` says.
@@ -68,6 +68,7 @@ class Embedder {
   const std::shared_ptr<Fleet> fleet_;
   std::unique_ptr<Loaded> loaded_;
   Digest fingerprint_;
+  Digest identity_;
   std::atomic<size_t> waiting_ = 0;
   std::atomic<size_t> running_ = 0;
 };

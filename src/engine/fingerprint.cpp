@@ -7,6 +7,14 @@
 
 namespace spanwise {
 
+Digest DigestOfSmallFiles(const std::filesystem::path& folder, Digest digest) {
+  for (const char* name : kSmallFiles) {
+    if (std::filesystem::exists(folder / name))
+      digest = DigestOf(MappedFile(folder / name).text(), digest);
+  }
+  return digest;
+}
+
 Digest DigestOfModel(const std::filesystem::path& folder, Digest digest, const Poll& poll) {
   constexpr size_t kPart = 64 << 20;
   std::vector<std::filesystem::path> files = WeightFiles(folder);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 
 #include "base/hash.h"
@@ -11,6 +12,15 @@ namespace spanwise {
 // Raise this with any change that can alter a bit of a logit or of a score, so that answers stored
 // before it are not used. A test fails until it is raised.
 inline constexpr int kArithmeticVersion = 2;
+
+// All that an Engine or an Embedder reads before it loads.
+inline constexpr std::array kSmallFiles = {
+    "config.json",           "generation_config.json",    "tokenizer.json",
+    "tokenizer_config.json", "special_tokens_map.json",   "chat_template.jinja",
+    "modules.json",          "sentence_bert_config.json", "1_Pooling/config.json"};
+
+// Of those that the folder has, following `digest`.
+Digest DigestOfSmallFiles(const std::filesystem::path& folder, Digest digest);
 
 // Of the weights, the config and the tokenizer, following `digest`.
 Digest DigestOfModel(const std::filesystem::path& folder, Digest digest, const Poll& poll);

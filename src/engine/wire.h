@@ -5,9 +5,8 @@
 // is {"end": true} or {"error": message}.
 #pragma once
 
-#include <array>
-
 #include "base/json.h"
+#include "engine/fingerprint.h"
 #include "engine/fleet.h"
 #include "engine/tally.h"
 
@@ -18,12 +17,6 @@ inline constexpr int kWireVersion = 2;
 
 // In one request to embed.
 inline constexpr size_t kMostWireTexts = 32;
-
-// All that an Engine or an Embedder reads before it loads.
-inline constexpr std::array kSmallFiles = {
-    "config.json",           "generation_config.json",    "tokenizer.json",
-    "tokenizer_config.json", "special_tokens_map.json",   "chat_template.jinja",
-    "modules.json",          "sentence_bert_config.json", "1_Pooling/config.json"};
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Digest, low, high)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Peaks, products, attention, bandwidth)

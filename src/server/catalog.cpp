@@ -12,28 +12,26 @@ namespace {
 
 void AddFiles(const Listed& listed, Catalog::Model& model) {
   for (const char* name : kSmallFiles) {
-    if (!std::filesystem::exists(listed.path / name)) continue;
-    model.files[name] = MappedFile(listed.path / name).text();
-    model.description.identity = DigestOf(model.files[name], model.description.identity);
+    if (std::filesystem::exists(listed.path / name))
+      model.files[name] = MappedFile(listed.path / name).text();
   }
 }
 
 Catalog::Model Describe(Embedder& embedder, const Listed& listed) {
-  const Digest& fingerprint = embedder.fingerprint();
   Catalog::Model model = {
       .embedder = &embedder,
-      .description = {listed.name, fingerprint, DigestOf(embedder.Arithmetic(), fingerprint)}};
+      .description = {listed.name, embedder.fingerprint(), embedder.identity()}};
   AddFiles(listed, model);
   return model;
 }
 
 Catalog::Model Describe(Engine& engine, const Listed& listed, const Poll& poll) {
   const Digest fingerprint = engine.Fingerprint(poll);
-  Catalog::Model model = {
-      &engine,
-      nullptr,
-      {listed.name, fingerprint, fingerprint, engine.settings().Get("precision"),
-       engine.Pages(poll), engine.settings().step_tokens, engine.runner().cost().machine()}};
+  Catalog::Model model = {&engine,
+                          nullptr,
+                          {listed.name, fingerprint, DigestOfSmallFiles(listed.path, fingerprint),
+                           engine.settings().Get("precision"), engine.Pages(poll),
+                           engine.settings().step_tokens, engine.runner().cost().machine()}};
   // Those of the null device are infinite, which JSON cannot say.
   Peaks& peaks = model.description.machine.peaks;
   for (double* peak : {&peaks.products, &peaks.attention, &peaks.bandwidth})

@@ -27,7 +27,7 @@ Embeddings::Embeddings(Embedder& embedder, AnswerStore* store, Tally& tally, Pol
       store_(store),
       tally_(tally),
       poll_(std::move(poll)),
-      known_(store, embedder.fingerprint(), tally) {}
+      known_(store, embedder.identity(), tally) {}
 
 std::vector<float> Embeddings::Compute(std::span<const std::string_view> texts, bool truncate) {
   const WordPiece& tokenizer = embedder_.tokenizer();

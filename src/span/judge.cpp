@@ -22,6 +22,13 @@ Digest TimedFingerprint(Engine& engine, const Judge::Setup& setup) {
   return fingerprint;
 }
 
+// A text depends on them, and a score does not.
+Digest WithEndTokens(const Digest& fingerprint, const Engine& engine) {
+  return DigestOf(
+      ListOf(engine.config().end_tokens, [](Token token) { return std::to_string(token); }),
+      fingerprint);
+}
+
 std::unique_ptr<Caller> CallerFor(Engine& engine, const Judge::Setup& setup) {
   const auto poll = [&setup] {
     if (setup.store) setup.store->FlushIfDue();
@@ -53,7 +60,7 @@ Judge::Judge(Engine& engine, Setup setup)
       pages_(engine.Pages(setup_.poll)),
       fingerprint_(TimedFingerprint(engine, setup_)),
       known_(engine.answers(), setup_.store, fingerprint_, *setup_.tally),
-      known_texts_(setup_.store, fingerprint_, *setup_.tally),
+      known_texts_(setup_.store, WithEndTokens(fingerprint_, engine), *setup_.tally),
       next_random_(RandomBits()),
       caller_(CallerFor(engine, setup_)) {}
 

@@ -16,7 +16,7 @@ import duckdb
 import pytest
 
 import spanwise
-from doors import OTHER_TINY, SPANWISE, TINY, failure, one, output, stats
+from doors import OTHER_TINY, ROOT, SPANWISE, TINY, failure, one, output, stats
 
 
 def scores(rows, first=0):
@@ -269,3 +269,33 @@ def test_a_store_that_cannot_be_used_is_named(cache_dir, tmp_path):
     (cache_dir / "answers.sqlite").write_text("not a database" * 100)
     with pytest.raises(duckdb.Error, match=r"answers\.sqlite is damaged"):
         run(scores(1))
+
+
+@pytest.mark.parametrize(
+    ("model", "call", "file", "change"),
+    [
+        (
+            "llama",
+            "AI.GENERATE('Hi', max_tokens => 3, model => ?)",
+            "generation_config.json",
+            {"eos_token_id": 9},
+        ),
+        (
+            "bert",
+            "AI.EMBED('a b c d e f', model => ?)",
+            "sentence_bert_config.json",
+            {"max_seq_length": 5},
+        ),
+    ],
+)
+def test_an_answer_is_not_reused_once_a_small_file_changes_it(tmp_path, model, call, file, change):
+    folder = shutil.copytree(ROOT / "tests/fixtures/models" / model, tmp_path / "model")
+
+    def stored():
+        with spanwise.connect(store_answers="all") as con:
+            con.execute("SELECT " + call.replace("?", f"'{folder}'")).fetchall()
+            return stats(con)["stored_answers"]
+
+    assert [stored(), stored()] == [0, 1]
+    (folder / file).write_text(json.dumps(change))
+    assert stored() == 0
