@@ -5,7 +5,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 include(cmake/duckdb.cmake)
 
-# A wheel should need only the C and C++ run-time libraries. An archive that is linked first answers
+# A wheel should need few of the system's libraries. An archive that is linked first answers
 # the symbols, and --as-needed then drops the shared library. Not every system builds its archives
 # fit for a shared object, so each is tried.
 include(CheckCXXSourceCompiles)
@@ -24,8 +24,13 @@ foreach(library pcre2-8 utf8proc sqlite3)
   endif()
 endforeach()
 
+# Two copies of SQLite in one process do not see each other's locks, and so damage a file that both
+# write. The modules therefore use the system's, as Python does.
+set(module_archives ${archives})
+list(FILTER module_archives EXCLUDE REGEX "libsqlite3[.]a$")
+
 function(spanwise_module target)
-  target_link_libraries(${target} PRIVATE ${archives} ${ARGN})
+  target_link_libraries(${target} PRIVATE ${module_archives} ${ARGN})
   target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
   set_target_properties(${target} PROPERTIES
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)

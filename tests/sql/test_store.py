@@ -299,3 +299,27 @@ def test_an_answer_is_not_reused_once_a_small_file_changes_it(tmp_path, model, c
     assert [stored(), stored()] == [0, 1]
     (folder / file).write_text(json.dumps(change))
     assert stored() == 0
+
+
+def test_sql_and_span_queries_of_one_process_share_a_store(tmp_path):
+    def sql(settings):
+        with spanwise.connect(**settings) as con:
+            return one(con, "SELECT count(AI.IF('a' || range)) FROM range(3000)")
+
+    def spans(settings):
+        with spanwise.Engine(**settings) as engine:
+            query = spanwise.g(spanwise.user(spanwise.param("n")), max_tokens=1, temperature=0)
+            return len(engine.prepare(query).run_many([{"n": n} for n in range(3000)]))
+
+    for attempt in range(10):
+        settings = {
+            "model": TINY,
+            "device": "null",
+            "store_answers": "all",
+            "cache_dir": tmp_path / str(attempt),
+        }
+        with ThreadPoolExecutor(2) as pool:
+            assert list(pool.map(lambda door, given=settings: door(given), [sql, spans])) == [
+                3000,
+                3000,
+            ]
