@@ -23,12 +23,15 @@ std::shared_ptr<Model> Renew(std::shared_ptr<Model>& model, const std::shared_pt
 std::shared_ptr<Engine> EnginePool::Open(Settings settings, const std::filesystem::path& folder,
                                          const Poll& poll) {
   settings = Engine::Resolve(settings, folder);
+  // None of these changes the engine.
   settings.query = {};
+  settings.embedding_model.clear();
+  settings.api_key.clear();
   const auto lock = LockPolling(mutex_, poll);
   for (const Entry& entry : entries_) {
     if (entry.folder == folder && entry.engine->settings() == settings) return entry.engine;
   }
-  entries_.push_back({folder, std::make_shared<Engine>(settings, folder)});
+  entries_.push_back({folder, std::make_shared<Engine>(settings, folder, turns_)});
   return entries_.back().engine;
 }
 
@@ -42,8 +45,8 @@ std::shared_ptr<Embedder> EnginePool::OpenEmbedder(const Settings& settings,
                                                    const std::filesystem::path& folder,
                                                    const Poll& poll) {
   const auto lock = LockPolling(mutex_, poll);
-  std::shared_ptr<Embedder>& embedder = embedders_[{folder, settings.kernels}];
-  if (!embedder) embedder = std::make_shared<Embedder>(settings, folder);
+  std::shared_ptr<Embedder>& embedder = embedders_[{folder, settings.kernels, settings.threads}];
+  if (!embedder) embedder = std::make_shared<Embedder>(settings, folder, turns_);
   return embedder;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <tuple>
 #include <vector>
 
 #include "base/poll.h"
@@ -43,13 +44,15 @@ class EnginePool {
     bool has_room = false;
   };
 
+  const std::shared_ptr<Turns> turns_ = std::make_shared<Turns>();
   std::timed_mutex mutex_;
   std::vector<Entry> entries_;
   // By the name asked for.
   std::map<std::string, std::shared_ptr<Engine>> remotes_;
   std::map<std::string, std::shared_ptr<Embedder>> remote_embedders_;
-  // By folder and kernels.
-  std::map<std::pair<std::filesystem::path, std::string>, std::shared_ptr<Embedder>> embedders_;
+  // By folder, kernels and threads.
+  std::map<std::tuple<std::filesystem::path, std::string, int>, std::shared_ptr<Embedder>>
+      embedders_;
 };
 
 }  // namespace spanwise

@@ -164,3 +164,11 @@ def test_closing_or_changing_settings_returns_the_memory():
     assert resident_mb() < loaded + 100
     con.close()
     assert resident_mb() < loaded - 100
+
+
+def test_a_setting_of_another_model_keeps_this_one_loaded():
+    with spanwise.connect(model=TINY, store_answers="none") as con:
+        con.sql("SELECT AI.IF('Ready?')").fetchall()
+        con.execute("SET spanwise_embedding_model = 'other'; SET spanwise_api_key = 'key'")
+        con.sql("SELECT AI.IF('Ready?')").fetchall()
+        assert stats(con)["model_calls"] == 0
