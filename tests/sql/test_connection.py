@@ -172,3 +172,12 @@ def test_a_setting_of_another_model_keeps_this_one_loaded():
         con.execute("SET spanwise_embedding_model = 'other'; SET spanwise_api_key = 'key'")
         con.sql("SELECT AI.IF('Ready?')").fetchall()
         assert stats(con)["model_calls"] == 0
+
+
+def test_a_cast_of_an_answer_meets_no_row_that_a_subquery_has_dropped():
+    never = "AI.IF(PROMPT('Is {0} odd?', i), threshold => 1, selectivity => 1)"
+    number = "AI.CLASSIFY(i::VARCHAR, ['one', 'two'], selectivity => 0)::INT"
+    with spanwise.connect(model=TINY, store_answers="none") as con:
+        assert (
+            con.sql(f"FROM (FROM range(50) r(i) WHERE {never}) WHERE {number} > 3").fetchall() == []
+        )

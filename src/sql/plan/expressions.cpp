@@ -111,9 +111,13 @@ bool IsUnsteady(LogicalOperator& op) { return AnyExpression(op, IsUnsteady); }
 bool MayFail(const Expression& expression) {
   if (!Asks(expression)) return expression.CanThrow();
   bool found = false;
-  ExpressionIterator::EnumerateChildren(
-      expression, [&](const Expression& child) { found = found || MayFail(child); });
-  return found;
+  const Expr own = expression.Copy();
+  ExpressionIterator::EnumerateChildren(*own, [&](Expr& child) {
+    found = found || MayFail(*child);
+    child = ColumnAt({}, child->GetReturnType());
+  });
+  const AiCall* call = CallOf(expression);
+  return found || ((call == nullptr || !call->function->uses_model()) && own->CanThrow());
 }
 
 bool MayFail(LogicalOperator& op) { return AnyExpression(op, MayFail); }
