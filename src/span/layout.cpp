@@ -119,6 +119,7 @@ class Typesetter::Writer {
     for (const Term& child : message.children) Add(child);
     Flush(true);
     role_.reset();
+    place_ = Place::kLater;
   }
 
   void AddPlus(const Term& plus) {
@@ -132,12 +133,14 @@ class Typesetter::Writer {
     }
     for (const Term& child : plus.children) {
       Writer writer(owner_, answers_, role_);
+      writer.place_ = Place::kLater;
       writer.Add(child);
       writer.text_ += '\n';
       const Layout& span = part.spans.emplace_back(std::move(writer).Finish());
       layout_.is_whole &= span.is_whole;
       layout_.has_answers |= span.has_answers;
     }
+    place_ = Place::kLater;
     part.tokens = std::move(layout_.parts.back().tokens);
     part.question = Question(role_.has_value());
     layout_.parts.back() = std::move(part);
@@ -158,8 +161,8 @@ class Typesetter::Writer {
     if (text.empty() && !open && !close) return;
     const int64_t least = std::ssize(text) / engine_.tokenizer().longest_token();
     if (least > engine_.config().context_length) FailTooLong(engine_, false, least);
-    const uint64_t kind =
-        4 * static_cast<uint64_t>(role_.value()) + (open ? 2 : 0) + (close ? 1 : 0);
+    const uint64_t kind = 8 * static_cast<uint64_t>(role_.value()) +
+                          (place_ == Place::kFirst ? 4 : 0) + (open ? 2 : 0) + (close ? 1 : 0);
     const Digest key = DigestOf(text, {kind, reinterpret_cast<uintptr_t>(&engine_)});
     TokenCache::Tokens tokens = owner_.cache_->Find(key);
     if (!tokens) {
@@ -177,8 +180,8 @@ class Typesetter::Writer {
 
   TokenCache::Tokens Tokenize(std::string_view text, bool open, bool close) const {
     std::vector<Token> tokens = !open   ? engine_.tokenizer().Encode(text)
-                                : close ? chat_.Turn(role_.value(), text).tokens
-                                        : chat_.Open(role_.value(), text).tokens;
+                                : close ? chat_.Turn(role_.value(), text, place_).tokens
+                                        : chat_.Open(role_.value(), text, place_).tokens;
     if (close && !open) Append(chat_.Close().tokens, tokens);
     return std::make_shared<const std::vector<Token>>(std::move(tokens));
   }
@@ -188,9 +191,10 @@ class Typesetter::Writer {
   const ChatLayout& chat_;
   const std::span<const AnswerText> answers_;
   Layout layout_;
-  // Of the message being written: its role, whether its opening is still to come, and the text that
-  // is not yet tokenized.
+  // Of the message being written: its role, its place, whether its opening is still to come, and
+  // the text that is not yet tokenized.
   std::optional<Role> role_;
+  Place place_ = Place::kFirst;
   bool must_open_ = false;
   std::string text_;
   bool has_answers_ = false;

@@ -365,3 +365,11 @@ def test_the_manuals_python_example_runs(capsys):
     code = manual.split("```python")[2].split("```")[0].replace("360M", "135M")
     exec(code, names := {})
     assert names["result"].text in capsys.readouterr().out and len(names["results"]) == 2
+
+
+def test_a_later_system_message_is_worded_as_the_models_template_has_it():
+    messages = [{"role": role, "content": "Be brief."} for role in ("system", "user") * 2]
+    nodes = [{message["role"]: message["content"]} for message in messages]
+    with spanwise.Engine(model=ROOT / "tests/fixtures/models/llama3") as engine:
+        result = engine.run(spanwise.g(spanwise.cross(*nodes), max_tokens=1))
+        assert result.stats["requested_tokens"] == len(engine.chat_prompt(messages)[1])
