@@ -192,6 +192,7 @@ def test_a_query_uses_the_listed_models_and_corpora(url, engine, corpus):
         ("/v1/logits", {"tokens": []}, "token"),
         ("/v1/logits", {"tokens": [512]}, "token"),
         ("/v1/logits", {"tokens": [5] * 2049}, "2,048"),
+        (f"{EXECUTE}?colour=1", NESTED, "colour"),
     ],
 )
 def test_a_bad_request_is_told_why(url, path, body, words):

@@ -6,6 +6,7 @@
 #include "server/metrics.h"
 #include "server/routes/routes.h"
 #include "span/remote/spread.h"
+#include "text/unicode.h"
 
 namespace spanwise {
 namespace {
@@ -117,10 +118,12 @@ class Envelope {
 };
 
 bool WantsStream(std::string_view parameters) {
-  const std::string all = Concatenate("&", parameters, "&");
-  if (all.find("&stream=true&") != all.npos) return true;
-  if (all.find("&stream=") == all.npos || all.find("&stream=false&") != all.npos) return false;
-  throw Refusal(Status::kBadRequest, "The parameter stream must be true or false.", "", "stream");
+  if (parameters == "stream=true") return true;
+  if (parameters.empty() || parameters == "stream=false") return false;
+  throw Refusal(Status::kBadRequest,
+                "The URL takes only stream=true or stream=false, not " +
+                    Excerpt(RepairUtf8(std::string(parameters))) + ".",
+                "", "stream");
 }
 
 OrderedJson FiguresOf(Tally& tally) {
