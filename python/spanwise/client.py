@@ -21,7 +21,7 @@ from spanwise import _core
 from spanwise._core import Error
 from spanwise._http import POLL_SECONDS, Json, Poll, Refused, Route, Servers
 from spanwise._settings import check_text
-from spanwise.prepared import MOMENTS, Prepared, Progress, Result, Stream, Values
+from spanwise.prepared import Prepared, Progress, Result, Stream, Values, add_figures
 from spanwise.query import Query, as_text
 
 if TYPE_CHECKING:
@@ -222,9 +222,7 @@ class _RemoteQuery:
             for numbers, answer in _in_parts(share, send):
                 with lock:
                     results.update(zip(numbers, map(_raw, answer["results"]), strict=True))
-                    for name, value in answer["stats"].items():
-                        merge = min if name in MOMENTS else operator.add
-                        stats[name] = merge(stats[name], value) if name in stats else value
+                    add_figures(stats, answer["stats"])
 
         start = time.monotonic()
         with futures.ThreadPoolExecutor(len(self._servers.urls)) as pool:

@@ -16,8 +16,15 @@ if TYPE_CHECKING:
 Values = Mapping[str, object] | None
 Progress = Callable[[dict[str, float]], None] | None
 
-# Figures that say when something first happened, and so are not added up.
-MOMENTS = ("first_token_seconds", "inputs_ready_seconds")
+# Figures that say when something first happened, or are 0 if it never did.
+_MOMENTS = ("first_token_seconds", "inputs_ready_seconds")
+
+
+def add_figures(total: dict[str, float], more: Mapping[str, float]) -> None:
+    """Of work that ran side by side."""
+    for name, value in more.items():
+        old = total.get(name, 0)
+        total[name] = min(old, value) if name in _MOMENTS and old and value else old + value
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import ray
 from spanwise._core import Error
 from spanwise._settings import parse_settings
 from spanwise.engine import Engine
-from spanwise.prepared import MOMENTS, Prepared
+from spanwise.prepared import Prepared, add_figures
 from spanwise.ray._checks import PART
 from spanwise.ray._tables import insert, nodes, plain_errors
 from spanwise.ray._tree import quoted
@@ -37,10 +37,7 @@ class Report:
     errors: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, other: "Report") -> None:
-        for name, value in other.stats.items():
-            old = self.stats.get(name, 0)
-            is_moment = name in MOMENTS and old and value
-            self.stats[name] = min(old, value) if is_moment else old + value
+        add_figures(self.stats, other.stats)
         self.errors += other.errors[: _LISTED_FAILURES - len(self.errors)]
 
 
