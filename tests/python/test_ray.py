@@ -168,6 +168,17 @@ def test_a_failed_row_stops_the_query_and_the_answers_are_kept(cluster, cache_di
     assert [document[:9] for document, _ in result.errors] == ["long long"]
 
 
+def test_the_workers_answers_outlive_a_finish_that_fails(reviews, cache_dir):
+    options = {"model": TINY, "cache_dir": cache_dir, "workers": 1}
+    total = (
+        f"SELECT (sum(score)::VARCHAR || '{{}}')::DOUBLE FROM ({SCORES.replace('{0}', '{{0}}')})"
+    )
+    with pytest.raises(Error, match="Could not convert"):
+        spanwise.ray.sql(total.format("x"), {"reviews": reviews}, **options)
+    result = spanwise.ray.sql(total.format(""), {"reviews": reviews}, **options)
+    assert (result.stats["model_calls"], result.stats["stored_answers"]) == (0, 12)
+
+
 def test_the_token_budget_is_for_all_partitions(reviews):
     budget = local(SCORES)[1]["fresh_tokens"] * 2 // 3
     with pytest.raises(Error, match="token_budget"):

@@ -246,11 +246,12 @@ def _run(
         partitions = shuffle(plan.pieces, setup, plan.split.columns, documents, share[0], counts[1])
         # With no rows, one empty partition still gives the figures their names.
         parts, report = pool.run(partitions or [[]], began, progress)
-    result = Result(plan, parts, report)
-    if not plan.split.is_row_wise:
-        with _workers.reporting(plan.con) as last:
-            _ = result.rows
-        report.add(last)
-        _workers.check_budget(report, parse_settings(plan.settings).get("token_budget"))
+        result = Result(plan, parts, report)
+        if not plan.split.is_row_wise:
+            with _workers.reporting(plan.con) as last:
+                _ = result.rows
+            report.add(last)
+            _workers.check_budget(report, parse_settings(plan.settings).get("token_budget"))
+        pool.finish()
     report.stats["seconds"] = time.perf_counter() - began - report.stats["load_seconds"]
     return result

@@ -64,7 +64,7 @@ class Worker:
         con.execute(f"SET threads = 1; {job.setup}")
         for name, rows in job.tables.items():
             insert(con, name, rows)
-        # Stored answers stay until all partitions are done.
+        # Stored answers stay until the whole query is done.
         con.execute("CALL spanwise_begin_job()").fetchall()
         self._prepared = Engine(**settings).prepare(job.span, prefill=False) if job.span else None
 
@@ -160,6 +160,7 @@ class Pool:
         )
         self._job = ray.put(job)
         self._actors = [actor.remote(settings, threads) for _ in range(workers)]
+        self._used: list[Any] = []
         self._budget = parse_settings(settings).get("token_budget")
 
     def run(
@@ -189,8 +190,13 @@ class Pool:
             check_budget(total, self._budget)
             if progress:
                 progress(dict(total.stats))
-        ray.wait([actor.finish.remote() for actor in loads], num_returns=len(loads), timeout=60)
+        self._used = list(loads)
         return results, total
+
+    def finish(self) -> None:
+        """Lets the workers drop the answers that they have stored."""
+        ended = [actor.finish.remote() for actor in self._used]
+        ray.wait(ended, num_returns=len(ended), timeout=60)
 
     def close(self) -> None:
         for actor in self._actors:
