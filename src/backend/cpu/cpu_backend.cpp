@@ -19,23 +19,6 @@ namespace {
 // Logits of the whole vocabulary are computed for this many rows at a time.
 constexpr size_t kLogitRows = 32;
 
-CpuBuffer& Own(Buffer& buffer) { return static_cast<CpuBuffer&>(buffer); }
-CpuOperand& Own(Operand& operand) { return static_cast<CpuOperand&>(operand); }
-CpuKvStore& Own(KvStore& kv) { return static_cast<CpuKvStore&>(kv); }
-const CpuBuffer& Own(const Buffer& buffer) { return static_cast<const CpuBuffer&>(buffer); }
-const CpuOperand& Own(const Operand& operand) { return static_cast<const CpuOperand&>(operand); }
-const CpuMatrix& Own(const Matrix& matrix) { return static_cast<const CpuMatrix&>(matrix); }
-const CpuTable& Own(const Table& table) { return static_cast<const CpuTable&>(table); }
-const CpuNorm* Own(const Norm* norm) { return static_cast<const CpuNorm*>(norm); }
-const CpuAttentionPlan& Own(const AttentionPlan& plan) {
-  return static_cast<const CpuAttentionPlan&>(plan);
-}
-
-// Part number `index` of [0, total), in parts of `size`.
-Range Part(int index, int size, int total) {
-  return {index * size, std::min(total, (index + 1) * size)};
-}
-
 void SelectRows(const CpuBuffer& in, std::span<const int> rows, CpuBuffer& out) {
   WithRowCount(out, rows.size());
   for (int i = 0; i < out.rows; ++i)

@@ -1,6 +1,7 @@
 // How the CPU back end lays out what it stores. The arena of the back end owns the memory.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -112,6 +113,11 @@ struct Range {
   int end = 0;
 };
 
+// Part number `index` of [0, total), in parts of `size`.
+inline Range Part(int index, int size, int total) {
+  return {index * size, std::min(total, (index + 1) * size)};
+}
+
 struct CpuAttentionPlan final : AttentionPlan {
   struct Row {
     int chunk;
@@ -130,5 +136,20 @@ struct CpuAttentionPlan final : AttentionPlan {
   // Rows that go through the KV together.
   std::vector<Range> bands;
 };
+
+// The back end is given only what it has made.
+inline CpuBuffer& Own(Buffer& buffer) { return static_cast<CpuBuffer&>(buffer); }
+inline CpuOperand& Own(Operand& operand) { return static_cast<CpuOperand&>(operand); }
+inline CpuKvStore& Own(KvStore& kv) { return static_cast<CpuKvStore&>(kv); }
+inline const CpuBuffer& Own(const Buffer& buffer) { return static_cast<const CpuBuffer&>(buffer); }
+inline const CpuOperand& Own(const Operand& operand) {
+  return static_cast<const CpuOperand&>(operand);
+}
+inline const CpuMatrix& Own(const Matrix& matrix) { return static_cast<const CpuMatrix&>(matrix); }
+inline const CpuTable& Own(const Table& table) { return static_cast<const CpuTable&>(table); }
+inline const CpuNorm* Own(const Norm* norm) { return static_cast<const CpuNorm*>(norm); }
+inline const CpuAttentionPlan& Own(const AttentionPlan& plan) {
+  return static_cast<const CpuAttentionPlan&>(plan);
+}
 
 }  // namespace spanwise::cpu

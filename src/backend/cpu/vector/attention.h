@@ -8,7 +8,7 @@
 // block's weights take in their values' units, and are then rounded in a unit of their own.
 #pragma once
 
-#include "backend/cpu/vector/heads.h"
+#include "backend/cpu/vector/kv_block.h"
 
 namespace spanwise::cpu {
 
@@ -39,13 +39,11 @@ class Attention {
   using Bits = typename Isa::Bits;
   using M = Math<Isa>;
   using Floats = typename Isa::Floats;
-  using Context = CpuAttentionPlan::Context;
+  using Block = KvBlock<Isa, kShort>;
   static constexpr int kLanes = Isa::kLanes;
   static constexpr int kVectors = Isa::kTileVectors;
   static constexpr int kColumns = kLanes * kVectors;
   static constexpr int kParts = kBlock / kLanes;
-  // Keys are copied a whole tile at a time, which may run past the block.
-  static constexpr int kKeyStride = kBlock + kKeyTile;
   // How far, in powers of two, a score may exceed a query's reference before its sums are rescaled.
   static constexpr float kHeadroom = 8;
   static constexpr float kNever = -std::numeric_limits<float>::infinity();
@@ -60,12 +58,6 @@ class Attention {
   };
   static_assert(sizeof(Query) <= 32 * sizeof(float));
 
-  // The tokens of a block that have one shift.
-  struct Segment {
-    int begin;
-    int shift;
-  };
-
  public:
   Attention(const HeadWork& work, float* scratch)
       : work_(work),
@@ -73,9 +65,8 @@ class Attention {
         stride_(RoundUp(head_width_, kPadding)),
         group_(work.kv.shape.heads / work.kv.shape.kv_heads),
         count_((work.rows.end - work.rows.begin) * group_),
-        keys_(scratch),
-        values_(keys_ + stride_ * kKeyStride),
-        unrotated_(values_ + kBlock * stride_),
+        block_(work, stride_, scratch),
+        unrotated_(block_.end()),
         rotated_(unrotated_ + count_ * stride_),
         outputs_(rotated_ + count_ * stride_),
         queries_(reinterpret_cast<Query*>(outputs_ + count_ * stride_)) {}
@@ -83,7 +74,6 @@ class Attention {
   void Run(const CpuBuffer& in, const CpuBuffer& out) {
     const int longest = TakeQueries(in);
     std::memset(outputs_, 0, count_ * stride_ * sizeof(float));
-    if (stride_ > work_.kv.padded_width) std::memset(values_, 0, kBlock * stride_ * sizeof(float));
 
     for (start_ = 0; start_ < longest; start_ += kBlock) VisitBlock();
 
@@ -98,7 +88,7 @@ class Attention {
     const size_t length = RoundUp(TakeQueries(in), kBlock);
     std::vector<float> scores(count_ * length);
     for (start_ = 0; size_t(start_) < length; start_ += kBlock) {
-      Gather(work_.plan.contexts[work_.plan.rows[work_.rows.begin].chunk]);
+      block_.Gather(work_.plan.contexts[work_.plan.rows[work_.rows.begin].chunk], start_);
       for (int first = 0; first < count_; first += kTileRows) {
         WithRows(std::min(kTileRows, count_ - first), [&](auto rows) {
           alignas(64) float tile[rows()][kBlock];
@@ -162,76 +152,13 @@ class Attention {
       end = begin + 1;
       if (rows[begin].visible <= start_) continue;
       while (end < work_.rows.end && continues(end)) ++end;
-      Gather(work_.plan.contexts[rows[begin].chunk]);
+      block_.Gather(work_.plan.contexts[rows[begin].chunk], start_);
       const int last = (end - work_.rows.begin) * group_;
       for (int first = (begin - work_.rows.begin) * group_; first < last; first += kTileRows) {
         WithRows(std::min(kTileRows, last - first), [&](auto count) { VisitTile<count()>(first); });
       }
     }
   }
-
-  // Calls visit(column, page, count, shift) for each run of the block at `start` in one key tile.
-  template <class Visit>
-  static void ForEachPiece(const Context& context, int start, const Visit& visit) {
-    const int end = std::min(start + kBlock, context.ends.back());
-    size_t index =
-        std::upper_bound(context.ends.begin(), context.ends.end(), start) - context.ends.begin();
-    for (int at = start; at < end;) {
-      const Extent& extent = context.extents[index];
-      const int left = context.ends[index] - at;
-      const int page = extent.first + extent.count - left;
-      const int count = std::min({left, end - at, kKeyTile - page % kKeyTile});
-      visit(at - start, page, count, extent.shift);
-      at += count;
-      if (count == left) ++index;
-    }
-  }
-
-  void Gather(const Context& context) {
-    const CpuKvStore& kv = work_.kv;
-    const KvWords words = kv.words;
-    const float* values[kBlock];
-    int tokens = 0;
-    segment_count_ = 0;
-    ForEachPiece(context, start_, [&](int column, int page, int count, int shift) {
-      if (column == 0 || segments_[segment_count_ - 1].shift != shift) {
-        segments_[segment_count_++] = {column, shift};
-      }
-      const float* key = kv.Key(work_.layer, work_.kv_head, page);
-      float* to = keys_ + column;
-      for (int i = 0; i < words.key; ++i, key += kKeyTile, to += kKeyStride) {
-        SPANWISE_UNROLL
-        for (int lane = 0; lane < kKeyTile; lane += kLanes)
-          M::Store(M::Load(key + lane), to + lane);
-      }
-      const float* value = kv.Value(work_.layer, work_.kv_head, page);
-      for (int i = 0; i < count; ++i) values[tokens++] = value + i * words.value;
-    });
-    const int padded = kv.padded_width;
-    const int stride = stride_;
-    float* to = values_;
-    for (int word = 0; word < WordsFor(tokens); ++word, to += stride) {
-      const int token = kShort ? word + word / kLanes * kLanes : word;
-      const float* low = values[token];
-      const float* high = values[std::min(token + kLanes, tokens - 1)];
-      for (int i = 0; i < padded; i += kLanes) {
-        M::Store(kShort ? Floats(Bits(Isa::LoadBrains(low + i / 2)) >> 16 |
-                                 Bits(Isa::LoadBrains(high + i / 2)))
-                        : M::Load(low + i),
-                 to + i);
-      }
-    }
-  }
-
-  // How many words of weights the first `tokens` of a block take. In 16 bits a word has those of
-  // two tokens that are a vector apart.
-  static int WordsFor(int tokens) {
-    return kShort ? tokens / (2 * kLanes) * kLanes + std::min(tokens % (2 * kLanes), kLanes)
-                  : tokens;
-  }
-
-  // With kShort: of the block's keys, and a row later of its values.
-  const float* Units() const { return keys_ + work_.kv.words.value * kKeyStride; }
 
   // Returns how many tokens of the block one of the queries sees.
   template <int kRows>
@@ -241,17 +168,18 @@ class Attention {
       seen = std::max(seen, std::min(kBlock, queries_[first + row].visible - start_));
     }
     if (seen == 0) return 0;
-    Score<kRows>(first, segments_[0].shift, seen, scores[0]);
-    for (int i = 1; i < segment_count_ && segments_[i].begin < seen; ++i) {
-      const int shift = segments_[i].shift;
-      const auto is_alike = [&](const Segment& other) { return other.shift == shift; };
-      if (std::any_of(segments_, segments_ + i, is_alike)) continue;
+    const auto segments = block_.segments();
+    Score<kRows>(first, segments[0].shift, seen, scores[0]);
+    for (size_t i = 1; i < segments.size() && segments[i].begin < seen; ++i) {
+      const int shift = segments[i].shift;
+      const auto is_alike = [&](const auto& other) { return other.shift == shift; };
+      if (std::ranges::any_of(segments.first(i), is_alike)) continue;
       alignas(64) float shifted[kRows][kBlock];
       Score<kRows>(first, shift, seen, shifted[0]);
-      for (int j = i; j < segment_count_ && segments_[j].begin < seen; ++j) {
-        if (!is_alike(segments_[j])) continue;
-        const int begin = segments_[j].begin;
-        const int end = j + 1 < segment_count_ ? std::min(segments_[j + 1].begin, seen) : seen;
+      for (size_t j = i; j < segments.size() && segments[j].begin < seen; ++j) {
+        if (!is_alike(segments[j])) continue;
+        const int begin = segments[j].begin;
+        const int end = j + 1 < segments.size() ? std::min(segments[j + 1].begin, seen) : seen;
         for (int row = 0; row < kRows; ++row) {
           std::memcpy(scores[row] + begin, shifted[row] + begin, (end - begin) * sizeof(float));
         }
@@ -266,11 +194,15 @@ class Attention {
     const int seen = ScoreTile<kRows>(first, scores);
     if (seen == 0) return;
     float units[kRows];
-    for (int row = 0; row < kRows; ++row) units[row] = Weigh(first + row, scores[row]);
+    for (int row = 0; row < kRows; ++row) {
+      block_.FetchAhead();
+      units[row] = Weigh(first + row, scores[row]);
+    }
     const ptrdiff_t stride = stride_;
     for (int column = 0; column < head_width_; column += kColumns) {
+      block_.FetchAhead();
       MultiplyTile<kRows>(
-          {scores[0], kBlock}, {values_ + column, stride}, WordsFor(seen),
+          {scores[0], kBlock}, {block_.values() + column, stride}, Block::WordsFor(seen),
           [&units, stride, out = outputs_ + first * stride + column](int row, int at, Floats sums) {
             float* to = out + row * stride + at;
             M::Store(Isa::Fma(sums, M::Splat(units[row]), M::Load(to)), to);
@@ -292,9 +224,10 @@ class Attention {
       query.shift = shift;
     }
     for (int column = 0; column < seen; column += kColumns) {
-      MultiplyTile<kRows>({rotated_ + first * stride_, stride_}, {keys_ + column, kKeyStride},
-                          head_width_ / Format::kDepth,
-                          [to = scores + column, units = Units() + column,
+      block_.FetchAhead();
+      MultiplyTile<kRows>({rotated_ + first * stride_, stride_},
+                          {block_.keys() + column, Block::kKeyStride}, head_width_ / Format::kDepth,
+                          [to = scores + column, units = block_.units() + column,
                            queries = queries_ + first](int row, int at, Floats sums) {
                             if (kShort) sums *= M::Load(units + at) * queries[row].unit;
                             M::Store(sums, to + row * kBlock + at);
@@ -343,7 +276,7 @@ class Attention {
       std::memcpy(row, parts, sizeof parts);
       return 1;
     }
-    const float* units = Units() + kKeyStride;
+    const float* units = block_.units() + Block::kKeyStride;
     SPANWISE_UNROLL
     for (int i = 0; i < kParts; ++i) parts[i] *= M::Load(units + i * kLanes);
     Hide(parts, seen, 0);
@@ -400,17 +333,14 @@ class Attention {
   const HeadWork& work_;
   const int head_width_;
   const int stride_;
-  const int group_;         // Queries for each row.
-  const int count_;         // Queries in all.
-  float* const keys_;       // [words.key, kKeyStride], of the block.
-  float* const values_;     // [words of weights, stride], of the block.
+  const int group_;  // Queries for each row.
+  const int count_;  // Queries in all.
+  Block block_;
   float* const unrotated_;  // [count, stride], like the next two.
   float* const rotated_;
   float* const outputs_;
   Query* const queries_;
   int start_ = 0;  // Of the block, in the context.
-  Segment segments_[kBlock];
-  int segment_count_ = 0;
 };
 
 }  // namespace spanwise::cpu
