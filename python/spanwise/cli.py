@@ -112,10 +112,14 @@ def _parser() -> argparse.ArgumentParser:
     measure = add_command(
         "bench", _bench, "Run the benchmarks, beside llama.cpp and the speed of light."
     )
-    measure.add_argument("name", nargs="?", choices=bench.BENCHMARKS, help="all by default")
+    measure.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"{', '.join(bench.BENCHMARKS)}; all by default"
+    )
     measure.add_argument("--data", type=Path, metavar="FOLDER", help="the public data sets")
     measure.add_argument("--scale", type=float, default=1, help="multiplies the rounds and rows")
-    measure.add_argument("--plot", type=Path, metavar="FILE", help="of spans; needs matplotlib")
+    measure.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="for the tables and plots"
+    )
     measure.add_argument("--peer", type=Path, metavar="FOLDER", help="where llama.cpp is kept")
     measure.add_argument("--no-peer", action="store_true", help="leave llama.cpp out")
     measure.add_argument("--build-peer", action="store_true", help="download and build it first")
@@ -240,7 +244,8 @@ def _bench(args: argparse.Namespace) -> None:
     if not built and not args.no_peer:
         print("llama.cpp is not there to compare with. --build-peer gets it.", file=sys.stderr)
     bench.run(
-        args.name, Setup(settings, args.data, args.peer if built else None, args.scale, args.plot)
+        args.names,
+        Setup(settings, args.data, args.peer if built else None, args.scale, args.output),
     )
 
 

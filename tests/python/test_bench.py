@@ -57,8 +57,32 @@ def test_a_table_without_the_peer(name, rows, tmp_path):
     assert "--build-peer" in done.stderr
 
 
+def test_tables_and_plots_are_written(tmp_path):
+    files = {
+        "imdb/reviews.csv": "review\nA fine film.",
+        "bc5cdr/documents.csv": "id,title,abstract\n1,Pears,They ripen.",
+        "bc5cdr/terms.csv": "term\nrash\nfever",
+        "bc5cdr/pairs.csv": "chemicals\nsalt",
+        "abt_buy/abt.csv": "name,description\nLamp,A red one",
+        "abt_buy/buy.csv": "name\nRed lamp",
+        "tau_airline/transcripts.jsonl": '{"id": 1, "messages": [{"role": "a", "content": "b"}]}',
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    out = tmp_path / "out"
+    options = ["--data", tmp_path, "--no-peer", "--set", "kv_memory=10MB", "-o", out]
+    done = cli("bench", "suite", "anchor", "--model", TINY, *options)
+    assert done.returncode == 0, done.stderr
+    for name, count in (("suite", 7), ("anchor", 1)):
+        heading, machine, table = (out / f"{name}.md").read_text().split("\n\n")
+        assert f"{heading}\n\n{table}" in done.stdout and machine.endswith(" cores.")
+        assert table.count("\n| llama |") == count
+    assert "Product match" in (out / "suite.svg").read_text()
+
+
 def test_bad_arguments():
-    assert "prefill" in failure("bench", "nothing")
+    assert "prefill" in failure("bench", "nothing", "--no-peer")
     assert "--scale" in failure("bench", "--model", OTHER_TINY, "--scale", "0")
 
 

@@ -1,10 +1,13 @@
 """The benchmarks. Each is a generator of the rows of one table."""
 
+import platform
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
-from spanwise._core import Error, Settings
+from spanwise._core import Error, Settings, __version__, usable_cores
 from spanwise.bench import (
     chats,
     cluster,
@@ -40,6 +43,7 @@ BENCHMARKS = {
     "overhead": Benchmark(commands.overhead, (_SMALL,)),
     "filter": Benchmark(speed.sql_filter, (_SMALL, _LARGE), needs_data=True),
     "suite": Benchmark(suite.run, (_SMALL,), needs_data=True),
+    "anchor": Benchmark(suite.long_anchor, (_SMALL,), needs_data=True),
     "limit": Benchmark(speed.limit, (_DEFAULT,), needs_data=True),
     "fidelity": Benchmark(quality.fidelity, (_SMALL,), needs_data=True),
     "accuracy": Benchmark(quality.accuracy, (_DEFAULT,), needs_data=True),
@@ -62,25 +66,50 @@ BENCHMARKS = {
 }
 
 
-def run(name: str | None, setup: Setup) -> None:
-    """Prints one benchmark as a Markdown table, or all that can run."""
-    for title, benchmark in BENCHMARKS.items():
-        if name not in (None, title):
+def _machine() -> str:
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text()))
+    named = [f"{key} {facts[key]}" for key in ("cpu family", "model") if key in facts]
+    parts = [facts.get("model name", platform.machine()), *named, f"{usable_cores()} cores"]
+    return f"spanwise {__version__} on {', '.join(parts)}."
+
+
+def _lines(benchmark: Benchmark, setup: Setup) -> Iterator[str]:
+    models = [setup.settings["model"]] if "model" in setup.settings else benchmark.models
+    rows = (row for model in models for row in benchmark.rows(setup.with_model(model)))
+    for index, row in enumerate(rows):
+        if index == 0:
+            yield f"| {' | '.join(row)} |\n{'|---' * len(row)}|"
+        yield f"| {' | '.join(row.values())} |"
+
+
+def _lacks(benchmark: Benchmark, setup: Setup) -> str | None:
+    if benchmark.needs_data and not setup.data:
+        return "--data FOLDER; see docs/performance.md"
+    if benchmark.needs_ray and not (find_spec("ray") and find_spec("pyarrow")):
+        return "Ray: pip install 'spanwise[ray]'"
+    return None
+
+
+def run(names: list[str], setup: Setup) -> None:
+    """Prints those benchmarks as Markdown tables, or with none all that can run."""
+    for name in names:
+        if name not in BENCHMARKS:
+            raise Error(f"There is no benchmark {name!r}. They are {', '.join(BENCHMARKS)}.")
+        if lack := _lacks(BENCHMARKS[name], setup):
+            raise Error(f"The benchmark {name} needs {lack}.")
+    if setup.output:
+        if not find_spec("matplotlib"):
+            raise Error("--output needs matplotlib for its plots: pip install matplotlib.")
+        setup.output.mkdir(parents=True, exist_ok=True)
+    for name in names or BENCHMARKS:
+        print(f"## {name}\n", flush=True)
+        if lack := _lacks(BENCHMARKS[name], setup):
+            print(f"Not run: it needs {lack}.\n")
             continue
-        if benchmark.needs_data and not setup.data:
-            if name:
-                raise Error(f"The benchmark {name} needs --data FOLDER; see docs/performance.md.")
-            print(f"## {title}\n\nNot run: it needs --data FOLDER.\n")
-            continue
-        if benchmark.needs_ray and not (find_spec("ray") and find_spec("pyarrow")):
-            if name:
-                raise Error(f"The benchmark {name} needs Ray: pip install 'spanwise[ray]'.")
-            print(f"## {title}\n\nNot run: it needs Ray.\n")
-            continue
-        models = [setup.settings["model"]] if "model" in setup.settings else benchmark.models
-        rows = (row for model in models for row in benchmark.rows(setup.with_model(model)))
-        for index, row in enumerate(rows):
-            if index == 0:
-                print(f"## {title}\n\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-            print(f"| {' | '.join(row.values())} |", flush=True)
+        lines = [f"## {name}\n", f"{_machine()}\n"]
+        for line in _lines(BENCHMARKS[name], setup):
+            print(line, flush=True)
+            lines.append(line)
         print()
+        if setup.output:
+            (setup.output / f"{name}.md").write_text("\n".join([*lines, ""]), encoding="utf-8")

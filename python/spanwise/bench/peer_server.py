@@ -75,7 +75,8 @@ def by_document(peer: Peer, documents: list[list[str]]) -> tuple[float, int]:
     """
     documents = sorted(documents)
     trial = [prompts[:12] for prompts in documents[:8]]
-    slots = min((1, 4, 8), key=lambda count: _in_slots(peer, trial, count))
+    counts = [count for count in (1, 4, 8) if count <= len(documents)]
+    slots = min(counts, key=lambda count: _in_slots(peer, trial, count)) if counts[1:] else 1
     return _in_slots(peer, documents, slots), slots
 
 

@@ -17,7 +17,7 @@ class Setup:
     data: Path | None
     peer_folder: Path | None
     scale: float
-    plot: Path | None = None
+    output: Path | None = None  # The folder for tables and plots.
 
     def with_model(self, model: str) -> Self:
         return replace(self, settings=self.settings | {"model": model})

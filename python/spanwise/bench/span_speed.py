@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 import spanwise
-from spanwise.bench import commands, passages, peer_server
+from spanwise.bench import commands, passages, peer_server, plots
 from spanwise.bench.passages import INSTRUCTION, Question
 from spanwise.bench.setup import Setup
 from spanwise.bench.tasks import read_rows
@@ -103,20 +103,6 @@ class _Retrieval:
         return {mode: median(seconds) for mode, seconds in times.items()}
 
 
-def _plot(cold: dict[int, Seconds], cached: dict[int, Seconds], file: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for place, (title, times) in enumerate((("None cached", cold), ("All cached", cached)), 1):
-        axes = figure.add_subplot(1, 2, place, title=title, xlabel="Documents", xticks=_COUNTS)
-        for name in times[_COUNTS[0]]:
-            if place == 2 or name != "llama.cpp":
-                axes.plot(_COUNTS, [times[n][name] for n in _COUNTS], marker="o", label=name)
-        axes.set(ylabel="Seconds to the first token", yscale="log" if place == 2 else "linear")
-        axes.legend()
-    figure.savefig(file)
-
-
 def first_token(setup: Setup) -> Iterator[Row]:
     rag = _Retrieval(setup)
     cold: dict[int, Seconds] = {}
@@ -139,8 +125,8 @@ def first_token(setup: Setup) -> Iterator[Row]:
             yield _row("16 cached, at the fourth turn", rag.fourth_turn(engine))
         stored = {m: median(rag.in_new_process(q, m, disk) for q in draws[16]) for m in _MODES[1:]}
         yield _row("16 on disk, in a new process", stored | {"full": cold[16]["full"]})
-    if setup.plot:
-        _plot(cold, cached, setup.plot)
+    if setup.output:
+        plots.first_token(cold, cached, setup.output / "first-token.svg")
 
 
 def _judge_times(

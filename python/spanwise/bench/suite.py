@@ -8,7 +8,7 @@ from itertools import chain, zip_longest
 import duckdb
 
 import spanwise
-from spanwise.bench import peer_server
+from spanwise.bench import peer_server, plots
 from spanwise.bench.setup import Setup
 from spanwise.sql import read_stats
 
@@ -45,6 +45,9 @@ class Query:
 
 _REVIEWS = "SELECT review FROM read_csv($data || '/imdb/reviews.csv')"
 _ABSTRACTS = "SELECT title || ' ' || abstract FROM read_csv($data || '/bc5cdr/documents.csv')"
+# About 4,000 tokens each.
+_BOOKS = """SELECT left(string_agg(abstract, ' ' ORDER BY id), 17500)
+    FROM read_csv($data || '/bc5cdr/documents.csv') GROUP BY id % 8 ORDER BY id % 8"""
 _PRODUCTS = "SELECT name || ': ' || description FROM read_csv($data || '/abt_buy/abt.csv')"
 # Each chat after its 4th, 8th and 12th message.
 _TRANSCRIPTS = """
@@ -112,40 +115,46 @@ def _prompts(con: duckdb.DuckDBPyConnection, query: Query) -> list[list[list[str
     return documents
 
 
-def _race(
-    con: duckdb.DuckDBPyConnection, setup: Setup, query: Query, ours: float
-) -> dict[str, str]:
-    peer = setup.peer()
-    if not peer:
-        return {"llama.cpp": "not run"}
-    documents = _prompts(con, query)
-    best, slots = peer_server.by_document(peer, [list(chain(*steps)) for steps in documents])
-    predicates = zip_longest(*documents, fillvalue=[])
-    plain = peer_server.by_predicate(peer, [list(chain(*rows)) for rows in predicates])
-    return {
-        "llama.cpp at its best": f"{best:.1f} (-np {slots})",
-        "Ratio": f"{best / ours:.1f}",
-        "A predicate at a time": f"{plain:.1f}",
-        "Ratio ": f"{plain / ours:.1f}",
+def _measure(setup: Setup, query: Query, as_tools: bool) -> tuple[dict[str, str], dict[str, float]]:
+    """Its row, and the seconds of each way."""
+    with spanwise.connect(**setup.settings) as con:
+        _set_up(con, setup, query)
+        began = time.perf_counter()
+        con.execute(query.sql).fetchall()
+        ours = time.perf_counter() - began
+        stats, peer = read_stats(con), setup.peer()
+        documents = _prompts(con, query) if peer else []
+    seconds = {"spanwise": ours}
+    row = {
+        "Model": setup.label,
+        "Query": query.name,
+        "Calls": f"{stats['model_calls']:,}",
+        "Fresh tokens": f"{stats['fresh_tokens']:,}",
+        "Regret": f"{stats['regret_tokens']:,}",
+        "Seconds": f"{ours:.1f}",
+        "Times the speed of light": f"{ours / stats['speed_of_light_seconds']:.2f}",
+        "Outside the model": f"{1 - stats['model_seconds'] / ours:.1%}",
     }
+    if not peer:
+        return row | {"llama.cpp": "not run"}, seconds
+    best, slots = peer_server.by_document(peer, [list(chain(*steps)) for steps in documents])
+    seconds["llama.cpp at its best"] = best
+    if as_tools:
+        predicates = [list(chain(*rows)) for rows in zip_longest(*documents, fillvalue=[])]
+        seconds["llama.cpp as SQL tools drive it"] = peer_server.by_predicate(peer, predicates)
+    for name, theirs in list(seconds.items())[1:]:
+        row[name] = f"{theirs:.1f} ({theirs / ours:.1f}×)"  # noqa: RUF001
+    return row | {"Its best slots": str(slots)}, seconds
 
 
 def run(setup: Setup) -> Iterator[dict[str, str]]:
+    times = {}
     for query in QUERIES:
-        with spanwise.connect(**setup.settings) as con:
-            _set_up(con, setup, query)
-            began = time.perf_counter()
-            con.execute(query.sql).fetchall()
-            seconds = time.perf_counter() - began
-            stats = read_stats(con)
-            yield {
-                "Model": setup.label,
-                "Query": query.name,
-                "Calls": f"{stats['model_calls']:,}",
-                "Fresh tokens": f"{stats['fresh_tokens']:,}",
-                "Regret": f"{stats['regret_tokens']:,}",
-                "Seconds": f"{seconds:.1f}",
-                "Times the speed of light": f"{seconds / stats['speed_of_light_seconds']:.2f}",
-                "Outside the model": f"{1 - stats['model_seconds'] / seconds:.1%}",
-                **_race(con, setup, query, seconds),
-            }
+        row, times[query.name] = _measure(setup, query, as_tools=True)
+        yield row
+    if setup.output:
+        plots.queries(times, setup.label, setup.output / "suite.svg")
+
+
+def long_anchor(setup: Setup) -> Iterator[dict[str, str]]:
+    yield _measure(setup, Query("Long anchors", _BOOKS, 2, (_REPORTS,)), as_tools=False)[0]
