@@ -196,7 +196,7 @@ AnswerStore::Summary AnswerStore::Summarize(const std::filesystem::path& folder)
 }
 
 void AnswerStore::Clear(const std::filesystem::path& folder) {
-  if (!std::filesystem::exists(Database::FileIn(folder))) return;
+  if (!std::filesystem::exists(Database::FileIn(folder)) || Database::Remove(folder)) return;
   AnswerStore store(folder, false);
   store.database_->Transact([&] {
     for (const int64_t job : store.StoppedJobs(kAnyTime)) store.Drop(job);

@@ -15,6 +15,9 @@ namespace spanwise {
 namespace {
 
 constexpr double kPatienceSeconds = 120;
+constexpr const char* kLockFile = "answers.lock";
+// Whoever has the database open has a shared lock on it.
+constexpr int64_t kOpenByte = 0;
 
 flock ByteAt(int64_t number) {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = number, .l_len = 1};
@@ -45,14 +48,31 @@ std::filesystem::path Database::FileIn(const std::filesystem::path& folder) {
   return folder / "answers.sqlite";
 }
 
+bool Database::Remove(const std::filesystem::path& folder) {
+  Handles handles;
+  handles.locks = open((folder / kLockFile).c_str(), O_RDWR | O_CLOEXEC);
+  const flock alone = ByteAt(kOpenByte);
+  if (fcntl(handles.locks, F_OFD_SETLK, &alone) != 0) return false;
+  // A log that outlived its database would be taken for the next one's.
+  for (const char* ending : {"-wal", "-shm", ""}) {
+    const std::string file = FileIn(folder).string() + ending;
+    if (unlink(file.c_str()) != 0 && errno != ENOENT)
+      throw Error("Cannot remove ", file, ": ", std::strerror(errno), ".");
+  }
+  return true;
+}
+
 Database::Database(const std::filesystem::path& folder, Poll poll)
     : folder_(folder), poll_(std::move(poll)), handles_(std::make_unique<Handles>()) {
   std::error_code failure;
   if (std::filesystem::create_directories(folder, failure)) chmod(folder.c_str(), S_IRWXU);
   if (failure) Fail(failure.message());
   constexpr mode_t kPrivate = S_IRUSR | S_IWUSR;
-  handles_->locks = open((folder / "answers.lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPrivate);
-  if (handles_->locks < 0) Fail(std::strerror(errno));
+  handles_->locks = open((folder / kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPrivate);
+  flock shared = ByteAt(kOpenByte);
+  shared.l_type = F_RDLCK;
+  if (handles_->locks < 0 || fcntl(handles_->locks, F_OFD_SETLKW, &shared) != 0)
+    Fail(std::strerror(errno));
   // SQLite would let others read it. Opening and closing it here would release this process's
   // locks.
   const std::filesystem::path file = std::filesystem::absolute(FileIn(folder));
@@ -124,7 +144,8 @@ bool Database::IsLockedElsewhere(int64_t number) const {
 void Database::Check(int status) const {
   if (status == SQLITE_OK || status == SQLITE_DONE) return;
   if (status == SQLITE_CORRUPT || status == SQLITE_NOTADB) {
-    throw Error("The answer store ", FileIn(folder_).string(), " is damaged. Delete it to go on.");
+    throw Error("The answer store ", FileIn(folder_).string(),
+                " is damaged. To go on, run spanwise cache clear.");
   }
   const int system = sqlite3_system_errno(handles_->connection);
   const bool from_system = (status == SQLITE_IOERR || status == SQLITE_CANTOPEN) && system != 0;

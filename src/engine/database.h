@@ -37,6 +37,10 @@ class Database {
 
   static std::filesystem::path FileIn(const std::filesystem::path& folder);
 
+  // Removes the files, which needs no room on the disk, unless they are open anywhere. Returns
+  // whether it did.
+  static bool Remove(const std::filesystem::path& folder);
+
   // Polls while another process writes.
   Database(const std::filesystem::path& folder, Poll poll);
   ~Database();
@@ -48,7 +52,7 @@ class Database {
   int64_t Number(const char* sql, std::initializer_list<Parameter> parameters = {});
   void Transact(const std::function<void()>& body);
 
-  // A lock is held until this object or its process ends.
+  // `number` is from 1 up. A lock is held until this object or its process ends.
   void Lock(int64_t number);
   bool IsLockedElsewhere(int64_t number) const;
 

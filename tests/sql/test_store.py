@@ -232,6 +232,13 @@ def test_a_full_disk_is_named():
     assert "Cannot store answers in" in line and "store_answers" in line
     assert on_disk()[0] > 0
 
+    def no_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    output("cache", "clear", preexec_fn=no_room, closing_line=False)
+    assert on_disk()[0] == 0
+
 
 @pytest.mark.parametrize("has_store", [False, True])
 def test_a_folder_that_cannot_be_written_is_named(cache_dir, has_store):
