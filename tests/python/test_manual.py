@@ -18,6 +18,9 @@ CREATE TABLE reviews AS SELECT i AS id, 'Review ' || i AS review, 2019 + i AS ye
 CREATE TABLE a AS SELECT id, product AS brand, review AS name, review AS description FROM reviews;
 CREATE TABLE b AS FROM a;
 COPY reviews TO 'reviews.csv';
+COPY a TO 'ours.csv';
+COPY b TO 'theirs.csv';
+COPY (SELECT id, review AS abstract FROM reviews) TO 'papers.csv';
 COPY (SELECT 'the plot' AS topic) TO 'topics.csv';
 COPY (SELECT review AS text, review AS question FROM reviews) TO 'letters.csv';
 """
@@ -41,7 +44,9 @@ def test_sql(con, query):
     assert stats(con)["model_calls"] > 0
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/retrieval.md", "docs/span-queries.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "docs/tasks.md", "docs/retrieval.md", "docs/span-queries.md"]
+)
 def test_commands(con, tmp_path, name):
     shutil.copytree(ROOT / "examples", "examples")
     os.mkdir("notes")
@@ -56,6 +61,8 @@ def test_commands(con, tmp_path, name):
     commands = re.findall(r'^(?:\$ )?spanwise ((?:"[^"]*"|[^"\n])*)', script, re.M)
     assert len(commands) >= 2
     for command in commands:
+        if command.startswith("serve"):
+            continue
         done = cli(*shlex.split(command, comments=True), *models)
         assert done.returncode == 0, (command, done.stderr)
 
