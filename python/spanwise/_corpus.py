@@ -1,6 +1,7 @@
 """Finds the documents of a corpus in files and folders."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -13,27 +14,42 @@ Sources = PathLike | Iterable[PathLike]
 _ENDINGS = (".txt", ".md", ".markdown", *_tables.READERS)
 
 
+def _shown_in(folder: Path) -> Iterator[Path]:
+    for file in sorted(folder.rglob("*")):
+        is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+        if file.is_file() and not is_hidden:
+            yield file
+
+
 def _files(source: Path) -> list[Path]:
     if not source.is_dir():
         return [source]
-    return sorted(
-        file
-        for file in source.rglob("*")
-        if file.suffix.lower() in _ENDINGS
-        and file.is_file()
-        and not any(part.startswith(".") for part in file.relative_to(source).parts)
-    )
+    return [file for file in _shown_in(source) if file.suffix.lower() in _ENDINGS]
 
 
-def _usual_columns(columns: list[str]) -> list[str]:
+def skipped(sources: Iterable[PathLike]) -> list[Path]:
+    """The files in those folders that are of no kind that is read."""
+    files = (file for source in sources for file in _shown_in(Path(source)))
+    return [file for file in files if file.suffix.lower() not in _ENDINGS]
+
+
+def _usual_columns(file: Path, columns: list[str]) -> list[str]:
     names = set(map(_tables.folded, columns))
-    return [name for name in ("title", "text") if name in names] if "text" in names else columns
+    if "text" in names:
+        return [name for name in ("title", "text") if name in names]
+    # This is what DuckDB calls a column with no name. The first is often just the rows' numbers.
+    if any(re.fullmatch(r"column\d+", name) for name in columns[1:]):
+        raise Error(
+            f"{file} was read with the columns {columns}, so its first line seems to be no header. "
+            "Remove the lines above the header, or choose the columns to index."
+        )
+    return columns
 
 
 def _documents(file: Path, columns: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Titles and texts."""
     if file.suffix.lower() in _tables.READERS:
-        for row in _tables.read(file, lambda found: list(columns) or _usual_columns(found)):
+        for row in _tables.read(file, lambda found: list(columns) or _usual_columns(file, found)):
             title = row.pop("title", None) if len(row) > 1 else None
             lines = (v if len(row) == 1 else f"{name}: {v}" for name, v in row.items() if v)
             yield title or "", "\n".join(lines)

@@ -5,11 +5,13 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 
-from spanwise import _output
+from spanwise import _files, _output
 from spanwise._core import Error
 from spanwise.sql import read_stats
 
@@ -46,6 +48,16 @@ def _blame_untidy_csv(sql: str, message: str) -> None:
             ) from None
 
 
+@contextmanager
+def _printing() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        yield (held := Path(scratch, "result"))
+        if held.exists():
+            with held.open("rb") as result:
+                shutil.copyfileobj(result, sys.stdout.buffer)
+            sys.stdout.flush()
+
+
 def run(
     con: duckdb.DuckDBPyConnection, script: str, style: str | None, file: Path | None
 ) -> tuple[int, dict[str, float]]:
@@ -57,8 +69,8 @@ def run(
     if not statements:
         raise Error("There is no SQL statement to run.")
     # The result is held back until every statement has run, so that a failure leaves no part of it.
-    with tempfile.TemporaryDirectory(dir=file and file.parent) as scratch:
-        held, rows = Path(scratch, "result"), None
+    with _files.replacing(file) if file else _printing() as held:
+        rows = None
         before, start = _begin_job(con), time.monotonic()
         for statement in statements:
             try:
@@ -76,11 +88,5 @@ def run(
 
         if file and rows is None:
             raise Error(f"The statements ran, but gave no result to write to {file}.")
-        if file:
-            held.replace(file.resolve())
-        elif rows is not None:
-            with held.open("rb") as result_file:
-                shutil.copyfileobj(result_file, sys.stdout.buffer)
-            sys.stdout.flush()
     con.execute("CALL spanwise_end_job()")
     return rows or 0, stats

@@ -13,6 +13,8 @@ from spanwise.sql import connect
 Cells = tuple[str | None, ...]
 Row = dict[str, str | None]
 
+_MOST_LINE_BYTES = 16_000_000
+
 
 def _query(file: Path, select: str, reader: str, *options: str) -> tuple[list[str], list[Cells]]:
     # DuckDB takes a name for a pattern.
@@ -24,7 +26,9 @@ def _query(file: Path, select: str, reader: str, *options: str) -> tuple[list[st
             return [str(column[0]) for column in found.description or []], found.fetchall()
     except duckdb.Error as error:
         cause = re.sub(r"^\w+( \w+)? Error: ", "", str(error))
-        if "when sniffing" in cause:
+        if "Maximum line size" in cause:
+            cause = f"a row has more than {_MOST_LINE_BYTES:,} bytes"
+        elif "when sniffing" in cause:
             cause = "its lines differ in their ends or their number of fields, or have stray quotes"
         # No option of DuckDB's can be given here.
         cause = re.split(r", or use read_csv| If those lines|\nLINE|\nPossible", cause)[0]
@@ -39,6 +43,8 @@ def _read_csv(file: Path) -> tuple[list[str], list[Cells]]:
         "comment = ''",
         "quote = '\"'",
         "escape = '\"'",
+        f"max_line_size = {_MOST_LINE_BYTES}",
+        f"buffer_size = {2 * _MOST_LINE_BYTES}",
     ]
     if file.suffix.lower() == ".tsv":
         options.append("delim = '\t'")
@@ -57,7 +63,12 @@ def _read_json(file: Path) -> tuple[list[str], list[Cells]]:
     def text(value: object) -> str | None:
         return value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False)
 
-    objects = [json.loads(str(raw)) for (raw,) in _query(file, "json", "read_json_objects")[1]]
+    objects = []
+    for number, (raw,) in enumerate(_query(file, "json", "read_json_objects")[1], 1):
+        try:
+            objects.append(json.loads(str(raw)))
+        except json.JSONDecodeError as error:
+            raise Error(f"Cannot read {file}: row {number:,} is not JSON. {error.msg}.") from None
     if not all(isinstance(found, dict) for found in objects):
         raise Error(f"Cannot read {file}: each row must be a JSON object.")
     columns = list(dict.fromkeys(key for found in objects for key in found))

@@ -14,7 +14,7 @@ from typing import NoReturn
 import duckdb
 
 import spanwise
-from spanwise import _core, _output, _script, _serve, _span_output, bench
+from spanwise import _core, _corpus, _files, _output, _script, _serve, _span_output, bench
 from spanwise._core import Error, Settings, all_settings
 from spanwise._settings import check_text, parse_settings
 from spanwise.bench import peer
@@ -169,13 +169,16 @@ def _check_writable(path: Path | None) -> None:
 def _finish(args: argparse.Namespace, summary: str, stats: dict[str, float]) -> None:
     sys.stdout.flush()
     if args.stats:
-        args.stats.write_text(json.dumps(stats, indent=2) + "\n")
+        with _files.naming(args.stats):
+            args.stats.write_text(json.dumps(stats, indent=2) + "\n")
     print(_closing_line(summary, stats), file=sys.stderr)
 
 
 def _sql(args: argparse.Namespace) -> None:
     if args.output and args.output.suffix.lower() not in _output.BY_EXTENSION:
         raise Error(f"-o takes a name that ends in {', '.join(_output.BY_EXTENSION)}.")
+    if args.query and re.fullmatch(r"\S+\.sql", args.query):
+        raise Error(f"To run the statements in a file, use spanwise sql -f {args.query}.")
     _check_writable(args.output)
     _check_writable(args.stats)
     with spanwise.connect(check_text(args.db, "The database's name"), **_settings(args)) as con:
@@ -229,7 +232,11 @@ def _index(args: argparse.Namespace) -> None:
             passage_tokens=args.passage_tokens,
             prefill=args.prefill,
         )
-    print(f"{_count(len(passages), 'passage')}, {time.monotonic() - start:.1f} s", file=sys.stderr)
+    parts = [_count(len(passages), "passage"), f"{time.monotonic() - start:.1f} s"]
+    if skipped := _corpus.skipped(args.sources):
+        kinds = ", ".join(sorted({file.suffix.lower() or "no ending" for file in skipped})[:10])
+        parts.insert(1, f"{_count(len(skipped), 'file')} skipped ({kinds})")
+    print(", ".join(parts), file=sys.stderr)
 
 
 def _bench(args: argparse.Namespace) -> None:
@@ -297,5 +304,6 @@ def _one_line(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     # DuckDB opens with the kind of error, and ends with the statement and a pointer into it.
-    text = re.sub(r"^(Invalid Input|Binder|Executor) Error: ", "", str(error))
+    text = re.sub(r"^(Invalid Input|Binder|Executor) Error: ", "", str(error) or repr(error))
+    text = re.sub(r"(Original Line: .{200}).+", r"\1…", text)
     return " ".join(re.sub(r"\nLINE (\d+):.*", r" (line \1)", text, flags=re.DOTALL).split())

@@ -4,6 +4,8 @@ import json
 import os
 import pty
 import re
+import resource
+import signal
 import subprocess
 from decimal import Decimal
 
@@ -151,3 +153,39 @@ def test_a_closed_pipe_is_quiet():
 )
 def test_bad_arguments(tmp_path, args, cause):
     assert cause in failure(*args, cwd=tmp_path)
+
+
+def test_an_output_keeps_its_mode_and_its_link_and_leaves_nothing_beside_it(tmp_path):
+    (tmp_path / "far/.rows.csv.killed.spanwise").mkdir(parents=True)
+    file, link = tmp_path / "far/rows.csv", tmp_path / "link.csv"
+    file.touch(0o600)
+    link.symlink_to(file)
+    output("sql", "SELECT 1 AS a", "-o", link)
+    assert link.is_symlink() and (file.read_text(), file.stat().st_mode & 0o777) == (
+        "a\n1\n",
+        0o600,
+    )
+    assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.parametrize(
+    ("option", "name"), [("-o", "a.csv"), ("-o", "a.parquet"), ("--stats", "a.json")]
+)
+def test_a_file_with_no_room_is_named(tmp_path, option, name):
+    def limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    query = "FROM range(9999)" if option == "-o" else "SET threads = 1"
+    line = failure("sql", query, option, tmp_path / name, preexec_fn=limit)
+    assert line == f"Error: Cannot write {tmp_path / name}: File too large.\n"
+
+
+def test_a_file_of_statements_needs_its_option():
+    assert "-f /some/query.sql" in failure("sql", "/some/query.sql")
+
+
+def test_a_long_line_of_a_file_is_not_shown_whole(tmp_path):
+    (tmp_path / "long.csv").write_text("a,b\n1," + "word " * 500_000 + "\n")
+    line = failure("sql", f"FROM '{tmp_path}/long.csv'")
+    assert "max_line_size" in line and len(line) < 2000

@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 import spanwise
-from doors import ROOT, TINY, failure, output
+from doors import ROOT, TINY, cli, failure, output
 from spanwise import cross, g, param, plus, retrieve, user
 
 BERT = str(ROOT / "tests/fixtures/models/bert")
@@ -100,3 +100,16 @@ def test_a_row_with_nothing_to_read_fails_alone():
     engine = spanwise.Engine(model=TINY, embedding_model=BERT, on_error="null")
     first, second = engine.prepare(query).run_many([{"text": "abc"}, {"text": " "}])
     assert first.error is None and "no message" in second.error
+
+
+def test_what_is_not_indexed_is_said(tmp_path):
+    index = ["index", tmp_path, "-o", tmp_path / ".corpus", "--set", f"embedding_model={BERT}"]
+    for name in ("a.txt", "b.pdf", "c.PDF", ".hidden"):
+        (tmp_path / name).write_text("Pears.")
+    assert cli(*index).stderr.startswith("1 passage, 2 files skipped (.pdf), ")
+    (tmp_path / "d.csv").write_text("A report,\nid,question\n1,Who pays?\n")
+    assert "seems to be no header" in failure(*index)
+    (tmp_path / "d.csv").write_text("id,text\n1," + " " * 3_000_000 + "Plums.\n")
+    assert cli(*index).stderr.startswith("2 passages")
+    (tmp_path / "e.jsonl").write_text('{"text": "a"}\n{"text": "b",}\n')
+    assert "row 2 is not JSON" in failure(*index)
