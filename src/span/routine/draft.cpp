@@ -51,7 +51,8 @@ std::optional<size_t> RoutineDraft::HeadOf(const Judge::Cursor& cursor, const Pl
   const bool is_odd = has_head_[row.lists[place.column]];
   has_head_[row.lists[place.column]] = true;
   if (const auto known = row_heads_.find(key); known != row_heads_.end()) return known->second;
-  if (is_odd && (wording.document.size() > kMostOddHeadBytes || ++odd_heads_[place.row] > kMostOddHeads))
+  if (is_odd &&
+      (wording.document.size() > kMostOddHeadBytes || ++odd_heads_[place.row] > kMostOddHeads))
     return std::nullopt;
   const auto [entry, is_new] = head_numbers_.try_emplace(cursor.head, documents_.size());
   if (is_new) {
@@ -72,7 +73,7 @@ std::optional<size_t> RoutineDraft::FormOf(const Asking& asking) {
 }
 
 std::optional<Routine::Cell> RoutineDraft::CellOf(const Judge::Cursor& cursor, const Asking& asking,
-                                   const Place& place) {
+                                                  const Place& place) {
   const Digest tail = DigestOf(cursor.wording.tail);
   const uint64_t key = Judge::KeyOf(tail, asking);
   if (const std::optional<Caller::Reply> known = judge_.Peek(cursor.head, key, asking))

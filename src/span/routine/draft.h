@@ -48,7 +48,8 @@ class RoutineDraft {
   // Each gives none if there are too many.
   std::optional<size_t> HeadOf(const Judge::Cursor& cursor, const Place& place);
   std::optional<size_t> FormOf(const Asking& asking);
-  std::optional<Routine::Cell> CellOf(const Judge::Cursor& cursor, const Asking& asking, const Place& place);
+  std::optional<Routine::Cell> CellOf(const Judge::Cursor& cursor, const Asking& asking,
+                                      const Place& place);
   void DropIdleRows();
   void ReadHeads();
   void LeaveOpenWhatCannotFit();

@@ -77,7 +77,8 @@ class Follower {
     const size_t batch = std::max<size_t>(kBatchPairs / step.numbers.size(), 1);
     while (verdicts.size() < tuples.size() && Spend(0)) {
       const size_t count = std::min(batch, tuples.size() - verdicts.size());
-      std::ranges::copy(ReadBatch(step, tuples.subspan(verdicts.size(), count)), std::back_inserter(verdicts));
+      std::ranges::copy(ReadBatch(step, tuples.subspan(verdicts.size(), count)),
+                        std::back_inserter(verdicts));
       work_ += count * step.numbers.size();
     }
     verdicts.resize(tuples.size(), Routine::kOpen);
@@ -241,8 +242,8 @@ bool IsWellFormed(const Routine& routine, size_t heads, size_t tails, size_t for
   }
   size_t cells = 0;
   for (const Routine::Row& row : routine.rows) {
-    if (row.counts.size() != levels || row.counts[0] != 1 || std::ranges::max(row.counts) > UINT32_MAX ||
-        row.lists.size() != routine.columns.size() ||
+    if (row.counts.size() != levels || row.counts[0] != 1 ||
+        std::ranges::max(row.counts) > UINT32_MAX || row.lists.size() != routine.columns.size() ||
         std::ranges::any_of(row.heads, [&](int64_t head) { return head >= int64_t(heads); })) {
       return false;
     }

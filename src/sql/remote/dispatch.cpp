@@ -18,7 +18,8 @@ constexpr size_t kMostWeight = Routine::kMostCells;
 constexpr size_t kCallWeight = kMostWeight / RoutineDraft::kMostCalls;
 static_assert(kChunkRows <= Routine::kMostRows);
 
-// Thrown if most of a stage's calls have no room in a routine, as when each pair has its own document.
+// Thrown if most of a stage's calls have no room in a routine, as when each pair has its own
+// document.
 struct Unsuited : std::exception {
   explicit Unsuited(size_t at) : stage(at) {}
   size_t stage;
@@ -147,7 +148,8 @@ std::vector<size_t> WeightsOf(const Outline& outline) {
   for (const Routine::Row& row : outline.routine.rows) {
     size_t& weight = weights.emplace_back();
     for (const Source& source : outline.sources)
-      weight += row.counts[source.level] * (source.call != nullptr ? source.call->questions * kCallWeight : 1);
+      weight += row.counts[source.level] *
+                (source.call != nullptr ? source.call->questions * kCallWeight : 1);
   }
   return weights;
 }
@@ -183,7 +185,8 @@ Dispatched Dispatch(const Stages& stages, size_t begin, duckdb::DataChunk& rows)
     const size_t total = std::reduce(weights.begin(), weights.end());
     if (total <= kMostWeight) {
       const size_t unsuited = stages.unsuited.size();
-      // With none, the rows may all wait for a document that they share, which one server must read.
+      // With none, the rows may all wait for a document that they share, which one server must
+      // read.
       if (Send(stages, outline, rows) > 0) return {outline.end};
       if (stages.unsuited.size() == unsuited) return {begin};
       continue;
