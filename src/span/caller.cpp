@@ -129,6 +129,7 @@ class LocalCaller final : public Caller {
       }
       std::ranges::sort(unknown, ComesBefore<Call>, [](const auto& all) { return get<0>(all); });
       std::vector<Call> calls;
+      calls.reserve(unknown.size());
       for (const auto& all : unknown) calls.push_back(get<0>(all));
       Run(calls, visit, [&](size_t index, Reply reply) {
         const auto& [call, one, place] = unknown[index];
@@ -136,6 +137,7 @@ class LocalCaller final : public Caller {
         take(one, std::move(reply));
       });
       std::vector<Number> answers;
+      answers.reserve(places.size());
       for (const Number* place : places) answers.push_back(*place);
       return answers;
     };

@@ -190,7 +190,8 @@ Translator::Term Translator::TranslateCall(const Expression& expression, const A
 Translator::Term Translator::TranslateConjunction(const Expression& expression) {
   if (!short_circuits_ && Asks(expression)) throw Untranslatable();
   std::vector<const Expression*> terms = ChildrenOf(expression);
-  std::ranges::stable_partition(terms, [](const Expression* term) { return !Asks(*term); });
+  std::stable_partition(terms.begin(), terms.end(),
+                        [](const Expression* term) { return !Asks(*term); });
   Step step = {expression.GetExpressionType() == ExpressionType::CONJUNCTION_OR ? Kind::kOr
                                                                                 : Kind::kAnd};
   const bool was_blind = is_blind_;
