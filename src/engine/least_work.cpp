@@ -36,17 +36,18 @@ bool DistinctHashes::Insert(uint64_t hash) {
 
 void LeastWork::Add(const Context& prompt, int64_t generated, const CostModel& cost) {
   Model& model = models_.try_emplace(&cost, Model{cost}).first->second;
-  for (Context::Strand& strand : prompt.Strands()) {
-    const uint64_t origin = HashPair(strand.origin, reinterpret_cast<uintptr_t>(&cost));
-    if (std::exchange(hashes_.front(), origin) != origin) last_.clear();
-    size_t length = std::ranges::mismatch(last_, strand.tokens).in1 - last_.begin();
-    last_ = std::move(strand.tokens);
-    hashes_.resize(last_.size() + 1);
-    for (size_t i = length; i < last_.size(); ++i) {
-      beginnings_.Prefetch(hashes_[i + 1] = HashPair(hashes_[i], last_[i]));
+  const uint64_t salt = HashPair(1, reinterpret_cast<uintptr_t>(&cost));
+  const auto is_counted = [&](uint64_t hash) {
+    return std::exchange(counted_[hash % counted_.size()], hash ^ salt) == (hash ^ salt);
+  };
+  for (const Context::Strand& strand : prompt.Strands(is_counted)) {
+    hashes_.clear();
+    for (uint64_t hash = strand.origin; const Token token : strand.tokens) {
+      hash = HashPair(hash, token);
+      beginnings_.Prefetch(hashes_.emplace_back(hash ^ salt));
     }
-    for (; length < last_.size(); ++length) {
-      const int64_t tokens = beginnings_.Add(hashes_[length + 1]);
+    for (size_t length = 0; length < hashes_.size(); ++length) {
+      const int64_t tokens = beginnings_.Add(hashes_[length]);
       prompt_tokens_ += tokens;
       variance_ += static_cast<double>(tokens * (tokens - 1));
       model.prompts.tokens += static_cast<double>(tokens);

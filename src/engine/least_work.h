@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -59,9 +60,9 @@ class LeastWork {
 
   std::map<const CostModel*, Model> models_;
   DistinctHashes beginnings_;
-  // Most of a call is usually the one before it. `hashes_[i]` is of the first i of its tokens.
-  std::vector<Token> last_;
-  std::vector<uint64_t> hashes_ = {0};
+  // Some recent contexts, all of whose tokens have been counted. Most of a call is usually one.
+  std::array<uint64_t, 256> counted_{};
+  std::vector<uint64_t> hashes_;  // Of one strand's beginnings.
   int64_t prompt_tokens_ = 0;
   double variance_ = 0;
 };

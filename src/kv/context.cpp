@@ -52,7 +52,7 @@ int64_t Context::position() const { return hold_->node->position; }
 Token Context::extreme_token() const { return static_cast<Token>(hold_->node->highest_token); }
 bool Context::ends_in_token() const { return hold_->node->spans.empty() && size() > 0; }
 
-std::vector<Context::Strand> Context::Strands() const {
+std::vector<Context::Strand> Context::Strands(const std::function<bool(uint64_t)>& is_known) const {
   const std::lock_guard lock(hold_->forest->mutex_);
   std::vector<Strand> strands;
   std::unordered_set<const Node*> seen;
@@ -61,12 +61,17 @@ std::vector<Context::Strand> Context::Strands() const {
     ends.pop_back();
     if (!seen.insert(node).second) continue;
     const Node* start = node;
-    while (start->length() > 0) start = start->parent;
+    bool known = false;
+    for (;; start = start->parent) {
+      known = is_known && is_known(start->hash);
+      if (known || start->length() == 0) break;
+    }
     std::vector<Token> tokens(node->size - start->size);
     for (; node != start; node = node->parent) {
       std::ranges::copy(node->tokens, tokens.begin() + (node->parent->size - start->size));
     }
     strands.push_back({node->hash, node->size, std::move(tokens)});
+    if (known) continue;
     if (node->parent != nullptr) ends.push_back(node->parent);
     ends.insert(ends.end(), node->spans.begin(), node->spans.end());
   }

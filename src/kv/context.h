@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -43,13 +44,14 @@ class Context {
 
   // A run of tokens that were read in order, for counting work apart from the cache.
   struct Strand {
-    // Equal for strands that attend to equal things before their first token.
+    // The hash of the context before its first token. With each token, the next is their HashPair.
     uint64_t origin = 0;
     int64_t tokens_before = 0;
     std::vector<Token> tokens;
   };
-  // All the strands whose KV this context needs, those of its spans included.
-  std::vector<Strand> Strands() const;
+  // All the strands whose KV this context needs, those of its spans included. `is_known` is asked
+  // about the hashes of some contexts that it builds on, and all that those need is left out.
+  std::vector<Strand> Strands(const std::function<bool(uint64_t)>& is_known = {}) const;
 
  private:
   friend class Forest;
