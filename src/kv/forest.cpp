@@ -10,6 +10,8 @@
 #include <functional>
 #include <limits>
 
+#include "base/rounding.h"
+
 namespace spanwise {
 namespace {
 
@@ -70,13 +72,21 @@ void Forest::Release(Node* node, int Node::*count) {
     if (--(node->*count) > 0) continue;
     if (count == &Node::holds) {
       cached_ += PagesOf(*node);
-      node->worth = floor_ + node->computed * (1 + static_cast<double>(node->size) / parity_);
+      node->worth = floor_ + CostOf(*node);
     } else if (node->computed == 0) {
       DropPages(node);
     }
     PushInputs(*node, stack_);
   }
   if (count == &Node::holds) Settle(end);
+}
+
+// Of computing it again. Short nodes all cost alike, so that they leave in the order in which they
+// came. By their own lengths they would leave a sieve, in which a document has hundreds of extents.
+double Forest::CostOf(const Node& node) const {
+  const int grain = std::clamp(pool_.capacity() / 64, 1, 64);
+  const auto size = static_cast<double>(RoundUp(node.size, grain));
+  return (node.computed < grain ? grain / 4.0 : node.computed) * (1 + size / parity_);
 }
 
 // If nobody needs the node, makes it evictable, or removes it at once when it has no KV. Its inputs

@@ -69,6 +69,7 @@ class Forest : public std::enable_shared_from_this<Forest> {
   Context Handle(Node* node);
   void Retain(Node* node, int Node::*count);
   void Release(Node* node, int Node::*count);
+  double CostOf(const Node& node) const;
   void Settle(Node* node);
   void DropPages(Node* node);
   void MakeRoom(int pages);

@@ -105,6 +105,26 @@ TEST_F(ForestTest, TheCheapestToRecomputeGoesFirst) {
   EXPECT_EQ(Cost(Run(200, 20)), 20);
 }
 
+TEST_F(ForestTest, AJoinLeavesRoomForItsDocumentsInFewExtents) {
+  forest_ = std::make_shared<Forest>(40'000, 5000);
+  const auto compute = [&](const Context& context) {
+    const auto lease = forest_->Admit(context, 0);
+    int budget = 1000;
+    std::vector<Stretch> stretches;
+    EXPECT_TRUE(lease->Claim(budget, stretches));
+    forest_->EndStep(true);
+    return Joined(lease->Pages()).size();
+  };
+  size_t extents = 0;
+  for (Token document = 0; document < 60; ++document) {
+    const Context anchor = Run(document, 1000);
+    extents += compute(anchor);
+    for (Token partner = 0; partner < 300; ++partner)
+      compute(anchor.Extend(std::vector<Token>(5 + partner * 7 % 13, partner)));
+  }
+  EXPECT_LT(extents, 60 * 10);
+}
+
 TEST_F(ForestTest, AJobWaitsForOtherJobsButNeverForHandles) {
   const Context held = Run(0, 100);
   auto lease = forest_->Admit(held, 5);
