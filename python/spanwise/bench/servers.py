@@ -29,7 +29,8 @@ class Server:
         installed = Path(_core.__file__).with_name("spanwise-server")
         command = [os.environ.get("SPANWISE_SERVER") or str(installed), "--port", "0"]
         command += ["--model", f"{setup.label}={setup.model_folder()}"]
-        for name, value in (changes | setup.settings).items():
+        device = {name: value for name, value in changes.items() if name == "device"}
+        for name, value in (changes | setup.settings | device).items():
             if name == "embedding_model":
                 command += ["--embedding-model", str(_hub.find_embedder(str(value)))]
             elif name != "model":
@@ -84,7 +85,7 @@ class Server:
 
 @contextmanager
 def started(setup: Setup, count: int, **changes: object) -> Iterator[list[Server]]:
-    """The user's settings go before `changes`."""
+    """The user's settings go before `changes`, but for a device named there."""
     with ExitStack() as stack:
         yield [stack.enter_context(closing(Server(setup, changes))) for _ in range(count)]
 
