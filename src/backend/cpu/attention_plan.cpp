@@ -49,9 +49,13 @@ std::unique_ptr<CpuAttentionPlan> PlanAttention(std::span<const Chunk> chunks, C
     for (const Extent& extent : context.extents) least_shift = std::min(least_shift, extent.shift);
     ExtendRotations(kv, chunk.position + chunk.rows - least_shift);
 
+    // A band copies all of its contexts, so a chunk that shares little of its own starts one.
+    const int before = context.ends.back() - chunk.rows;
+    const bool is_apart = context.shared < std::max(kBlock, before / 2);
+
     size_t extent = 0;
     for (int i = 0; i < chunk.rows; ++i) {
-      const int visible = context.ends.back() - chunk.rows + i + 1;
+      const int visible = before + i + 1;
       while (context.ends[extent] < visible) ++extent;
       const Extent& own = context.extents[extent];
       const int page = own.first + own.count - 1 - (context.ends[extent] - visible);
@@ -59,7 +63,7 @@ std::unique_ptr<CpuAttentionPlan> PlanAttention(std::span<const Chunk> chunks, C
       plan->rows.push_back(
           {index, chunk.position + i, page, chunk.sees_ahead ? context.ends.back() : visible});
 
-      const bool alone = i == 0 && context.shared < kBlock;
+      const bool alone = i == 0 && is_apart;
       if (alone || row - plan->bands.back().begin == band_rows) plan->bands.push_back({row, row});
       ++plan->bands.back().end;
     }

@@ -238,19 +238,25 @@ class CpuBackend final : public EncoderBackend {
     const CpuKvStore& kv = Own(at.kv);
     const CpuBuffer& to = WithRowCount(Own(out), plan.rows.size());
     const int bands = static_cast<int>(plan.bands.size());
-    const auto attend = [&](int task, Range rows, int thread) {
-      kernels_->Attend({plan, kv, at.layer, task / bands, rows, Own(norm)}, Own(queries), to,
+    const auto attend = [&](int head, Range rows, int thread) {
+      kernels_->Attend({plan, kv, at.layer, head, rows, Own(norm)}, Own(queries), to,
                        scratch_[thread]);
     };
-    // With few tasks, those of an unfilled last round are cut by rows, so that no thread waits.
-    const int tasks = kv.shape.kv_heads * bands;
-    const int odd = bands == 1 && to.rows >= kTileRows ? tasks % pool_.size() : 0;
-    pool_.Run(tasks - odd,
-              [&](int task, int thread) { attend(task, plan.bands[task % bands], thread); });
+    // With few tasks, the heads of an unfilled last round are cut by rows, so that no thread waits.
+    const bool cuts = kv.shape.kv_heads * bands < 8 * pool_.size() && to.rows >= bands * kTileRows;
+    const int odd = cuts ? kv.shape.kv_heads % pool_.size() : 0;
+    const int whole = kv.shape.kv_heads - odd;
+    pool_.Run(whole * bands, [&](int task, int thread) {
+      attend(task / bands, plan.bands[task % bands], thread);
+    });
     if (odd == 0) return;
-    const int rows = DivideUp(to.rows, pool_.size() / odd);
-    pool_.Run(odd * DivideUp(to.rows, rows), [&](int part, int thread) {
-      attend(tasks - 1 - part % odd, Part(part / odd, rows, to.rows), thread);
+    const int parts = std::max(pool_.size() / odd / DivideUp(bands, 2), 1);
+    pool_.Run(odd * parts * bands, [&](int task, int thread) {
+      const Range band = plan.bands[task % bands];
+      const int rows = band.end - band.begin;
+      const Range part = Part(task / bands % parts, DivideUp(rows, parts), rows);
+      if (part.begin >= part.end) return;
+      attend(whole + task / bands / parts, {band.begin + part.begin, band.begin + part.end}, thread);
     });
   }
 

@@ -193,10 +193,16 @@ class Attention {
     alignas(64) float scores[kRows][kBlock];
     const int seen = ScoreTile<kRows>(first, scores);
     if (seen == 0) return;
-    float units[kRows];
+    Floats highest[kRows];
     for (int row = 0; row < kRows; ++row) {
       block_.FetchAhead();
-      units[row] = Weigh(first + row, scores[row]);
+      highest[row] = Weigh(first + row, scores[row]);
+    }
+    float units[kRows];
+    if constexpr (kShort) {
+      Shorten<kRows>(highest, scores, units);
+    } else {
+      std::ranges::fill(units, 1);
     }
     const ptrdiff_t stride = stride_;
     for (int column = 0; column < head_width_; column += kColumns) {
@@ -250,8 +256,8 @@ class Attention {
   }
 
   // Turns one query's scores into weights, which are exactly 0 for tokens that it does not see.
-  // Returns their unit.
-  [[gnu::always_inline]] float Weigh(int index, float* row) {
+  // Returns the highest in each lane.
+  [[gnu::always_inline]] Floats Weigh(int index, float* row) {
     Query& query = queries_[index];
     const int seen = query.visible - start_;
     Floats parts[kParts];
@@ -272,22 +278,38 @@ class Attention {
     SPANWISE_UNROLL
     for (const Floats& part : parts) total += part;
     query.total = total;
-    if constexpr (!kShort) {
-      std::memcpy(row, parts, sizeof parts);
-      return 1;
+    if constexpr (kShort) {
+      const float* units = block_.units() + Block::kKeyStride;
+      SPANWISE_UNROLL
+      for (int i = 0; i < kParts; ++i) parts[i] *= M::Load(units + i * kLanes);
+      Hide(parts, seen, 0);
     }
-    const float* units = block_.units() + Block::kKeyStride;
     SPANWISE_UNROLL
-    for (int i = 0; i < kParts; ++i) parts[i] *= M::Load(units + i * kLanes);
-    Hide(parts, seen, 0);
-    const float largest = std::max(M::MaxOfLanes(HighestOf(parts)), 1e-30F);
-    const Floats factor = M::Splat(kLargestWeight / largest);
+    for (int i = 0; i < kParts; ++i) M::Store(parts[i], row + i * kLanes);
+    return HighestOf(parts);
+  }
+
+  // Rounds each row's weights to 16 bits, in a unit of its own. Finding a unit is a long chain of
+  // instructions that each wait for the last, so the rows go through it side by side.
+  template <int kRows>
+  [[gnu::always_inline]] static void Shorten(const Floats (&highest)[kRows],
+                                             float (&rows)[kRows][kBlock], float (&units)[kRows]) {
+    float factors[kRows];
     SPANWISE_UNROLL
-    for (Floats& part : parts) part = Isa::Fma(part, factor, M::Splat(M::kRounder));
+    for (int row = 0; row < kRows; ++row) {
+      const float largest = M::MaxOfLanes(M::Max(M::Splat(1e-30F), highest[row]));
+      factors[row] = kLargestWeight / largest;
+      units[row] = largest * (1 / kLargestWeight);
+    }
     SPANWISE_UNROLL
-    for (int i = 0; i < kParts; i += 2)
-      M::Store(Floats((Bits(parts[i]) & 0xFFFF) | Bits(parts[i + 1]) << 16), row + i / 2 * kLanes);
-    return largest * (1 / kLargestWeight);
+    for (int row = 0; row < kRows; ++row) {
+      const auto rounded = [&](int at) {
+        return Bits(Isa::Fma(M::Load(rows[row] + at), M::Splat(factors[row]), M::Splat(M::kRounder)));
+      };
+      SPANWISE_UNROLL
+      for (int at = 0; at < kBlock; at += 2 * kLanes)
+        M::Store(Floats((rounded(at) & 0xFFFF) | rounded(at + kLanes) << 16), rows[row] + at / 2);
+    }
   }
 
   void Rescale(int index, float factor) {
