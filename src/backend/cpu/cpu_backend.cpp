@@ -256,7 +256,8 @@ class CpuBackend final : public EncoderBackend {
       const int rows = band.end - band.begin;
       const Range part = Part(task / bands % parts, DivideUp(rows, parts), rows);
       if (part.begin >= part.end) return;
-      attend(whole + task / bands / parts, {band.begin + part.begin, band.begin + part.end}, thread);
+      attend(whole + task / bands / parts, {band.begin + part.begin, band.begin + part.end},
+             thread);
     });
   }
 

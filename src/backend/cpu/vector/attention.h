@@ -88,7 +88,7 @@ class Attention {
     const size_t length = RoundUp(TakeQueries(in), kBlock);
     std::vector<float> scores(count_ * length);
     for (start_ = 0; size_t(start_) < length; start_ += kBlock) {
-      block_.Gather(work_.plan.contexts[work_.plan.rows[work_.rows.begin].chunk], start_);
+      block_.Gather(work_.plan.contexts[work_.plan.rows[work_.rows.begin].chunk], start_, count_);
       for (int first = 0; first < count_; first += kTileRows) {
         WithRows(std::min(kTileRows, count_ - first), [&](auto rows) {
           alignas(64) float tile[rows()][kBlock];
@@ -152,7 +152,7 @@ class Attention {
       end = begin + 1;
       if (rows[begin].visible <= start_) continue;
       while (end < work_.rows.end && continues(end)) ++end;
-      block_.Gather(work_.plan.contexts[rows[begin].chunk], start_);
+      block_.Gather(work_.plan.contexts[rows[begin].chunk], start_, (end - begin) * group_);
       const int last = (end - work_.rows.begin) * group_;
       for (int first = (begin - work_.rows.begin) * group_; first < last; first += kTileRows) {
         WithRows(std::min(kTileRows, last - first), [&](auto count) { VisitTile<count()>(first); });
@@ -304,7 +304,8 @@ class Attention {
     SPANWISE_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const auto rounded = [&](int at) {
-        return Bits(Isa::Fma(M::Load(rows[row] + at), M::Splat(factors[row]), M::Splat(M::kRounder)));
+        return Bits(
+            Isa::Fma(M::Load(rows[row] + at), M::Splat(factors[row]), M::Splat(M::kRounder)));
       };
       SPANWISE_UNROLL
       for (int at = 0; at < kBlock; at += 2 * kLanes)

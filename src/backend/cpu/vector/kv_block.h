@@ -47,11 +47,11 @@ class KvBlock {
                   : tokens;
   }
 
-  void Gather(const Context& context, int start) {
+  // So many queries are to go through it.
+  void Gather(const Context& context, int start, int queries) {
     const CpuKvStore& kv = work_.kv;
     const KvWords words = kv.words;
-    // The next block most often lies in the next pages.
-    const bool has_next = start + kBlock < context.ends.back();
+    LookAhead(context, start + kBlock);
     const float* values[kBlock];
     int tokens = 0;
     segment_count_ = 0;
@@ -59,16 +59,10 @@ class KvBlock {
       if (column == 0 || segments_[segment_count_ - 1].shift != shift) {
         segments_[segment_count_++] = {column, shift};
       }
-      const int next = has_next ? page + kBlock : page;
-      if (column == 0) {
-        ahead_ = kv.Value(work_.layer, work_.kv_head, next);
-        ahead_end_ = ahead_ + (has_next ? kBlock * words.value : 0);
-      }
       const float* key = kv.Key(work_.layer, work_.kv_head, page);
-      const float* next_key = kv.Key(work_.layer, work_.kv_head, next);
       float* to = keys_ + column;
       for (int i = 0; i < words.key; ++i, key += kKeyTile, to += kKeyStride) {
-        __builtin_prefetch(next_key + i * kKeyTile, 0, 2);
+        if (queries < kManyQueries) FetchAhead<1>();
         SPANWISE_UNROLL
         for (int lane = 0; lane < kKeyTile; lane += kLanes)
           M::Store(M::Load(key + lane), to + lane);
@@ -80,7 +74,7 @@ class KvBlock {
     const int stride = stride_;
     float* to = values_;
     for (int word = 0; word < WordsFor(tokens); ++word, to += stride) {
-      FetchAhead<2>();
+      if (queries < kManyQueries) FetchAhead<2>();
       const int token = kShort ? word + word / kLanes * kLanes : word;
       const float* low = values[token];
       const float* high = values[std::min(token + kLanes, tokens - 1)];
@@ -93,18 +87,41 @@ class KvBlock {
     }
   }
 
-  // Asks for some lines of the next block's values. A few queries would spend most of their time
+  // Asks for some lines of the next block. A few queries would spend most of their time
   // waiting for memory, and a core can wait for only a few lines at once. So this is called all
   // through their work.
   template <int kLines = 12>
   [[gnu::always_inline]] void FetchAhead() {
-    if (ahead_ >= ahead_end_) return;
+    if (ahead_.begin >= ahead_.end) {
+      if (next_run_ == run_count_) return;
+      ahead_ = runs_[next_run_++];
+    }
     SPANWISE_UNROLL
-    for (int i = 0; i < kLines; ++i) __builtin_prefetch(ahead_ + i * kLineWords, 0, 2);
-    ahead_ += kLines * kLineWords;
+    for (int i = 0; i < kLines; ++i) __builtin_prefetch(ahead_.begin + i * kLineWords, 0, 2);
+    ahead_.begin += kLines * kLineWords;
   }
 
  private:
+  // So many take long enough to hide all of the next block's fetching.
+  static constexpr int kManyQueries = 4 * kTileRows;
+
+  struct Run {
+    const float* begin;
+    const float* end;
+  };
+
+  void LookAhead(const Context& context, int start) {
+    const CpuKvStore& kv = work_.kv;
+    ahead_ = {};
+    next_run_ = run_count_ = 0;
+    ForEachPiece(context, start, [&](int /*column*/, int page, int count, int /*shift*/) {
+      const float* keys = kv.Key(work_.layer, work_.kv_head, page - page % kKeyTile);
+      const float* values = kv.Value(work_.layer, work_.kv_head, page);
+      runs_[run_count_++] = {keys, keys + kv.words.key * kKeyTile};
+      runs_[run_count_++] = {values, values + count * kv.words.value};
+    });
+  }
+
   // Calls visit(column, page, count, shift) for each run of the block at `start` in one key tile.
   template <class Visit>
   static void ForEachPiece(const Context& context, int start, const Visit& visit) {
@@ -128,8 +145,11 @@ class KvBlock {
   float* const values_;
   Segment segments_[kBlock];
   size_t segment_count_ = 0;
-  const float* ahead_ = nullptr;
-  const float* ahead_end_ = nullptr;
+  // The memory of the next block, and what is left of the run that is being fetched.
+  Run runs_[2 * kBlock];
+  int run_count_ = 0;
+  int next_run_ = 0;
+  Run ahead_ = {};
 };
 
 }  // namespace spanwise::cpu
