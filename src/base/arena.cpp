@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "base/rounding.h"
 
 namespace spanwise {
 namespace {
@@ -43,6 +44,16 @@ std::span<std::byte> Arena::Allocate(size_t bytes) {
   ASAN_POISON_MEMORY_REGION(block.data() + bytes, taken - bytes);
   spare_ = spare_.subspan(taken);
   return block;
+}
+
+void Populate(std::span<std::byte> block, ThreadPool& pool) {
+  const size_t skew = reinterpret_cast<uintptr_t>(block.data()) % kHugePage;
+  const size_t size = skew + block.size();
+  pool.Run(static_cast<int>(DivideUp(size, kHugePage)), [&](int page, int /*thread*/) {
+    // If this fails, the pages come when they are written.
+    const size_t at = page * kHugePage;
+    madvise(block.data() - skew + at, std::min(kHugePage, size - at), MADV_POPULATE_WRITE);
+  });
 }
 
 }  // namespace spanwise

@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "base/thread_pool.h"
+
 namespace spanwise {
 
 // Zeroed memory, in huge pages where the system has them, that is all returned at destruction.
@@ -27,5 +29,9 @@ class Arena {
   std::vector<std::span<std::byte>> mappings_;
   std::span<std::byte> spare_;
 };
+
+// Has the system provide a part of an arena's memory now, each thread its own huge pages. Threads
+// that first write one together would each have to wait for all of it.
+void Populate(std::span<std::byte> block, ThreadPool& pool);
 
 }  // namespace spanwise

@@ -145,6 +145,7 @@ class CpuBackend final : public EncoderBackend {
     kv->words = WordsOf(shape);
     kv->data =
         arena_.New<float>(RoundUp(int64_t{pages}, kSlab) * BytesPerPage(shape) / sizeof(float));
+    kv->is_populated.resize(DivideUp(pages, kSlab));
     NeedScratch(
         AttentionScratch(MostBandRows(shape) * shape.heads / shape.kv_heads, shape.head_width));
     return kv;
@@ -218,7 +219,9 @@ class CpuBackend final : public EncoderBackend {
 
   std::unique_ptr<AttentionPlan> PlanAttention(std::span<const Chunk> chunks,
                                                KvStore& kv) override {
-    return cpu::PlanAttention(chunks, Own(kv));
+    std::unique_ptr<CpuAttentionPlan> plan = cpu::PlanAttention(chunks, Own(kv));
+    for (const CpuAttentionPlan::Row& row : plan->rows) PopulateSlab(Own(kv), row.page);
+    return plan;
   }
 
   void WriteKv(const AttentionLayer& at, const Buffer& in, const Norm* norm) override {
@@ -330,6 +333,13 @@ class CpuBackend final : public EncoderBackend {
           Own(queries), parts[thread], scratch_[thread]);
     });
     for (const auto& part : parts) std::ranges::transform(part, sums, sums.begin(), std::plus());
+  }
+
+  void PopulateSlab(CpuKvStore& kv, int page) {
+    if (kv.is_populated[page / kSlab]) return;
+    kv.is_populated[page / kSlab] = true;
+    const std::span slab(kv.Slab(0, 0, page), kv.Slab(0, 0, page + kSlab));
+    Populate(std::as_writable_bytes(slab), pool_);
   }
 
   KvWords WordsOf(const AttentionShape& shape) const {

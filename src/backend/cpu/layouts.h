@@ -88,6 +88,7 @@ struct CpuKvStore final : KvStore {
   int padded_width = 0;
   KvWords words;
   float* data = nullptr;
+  std::vector<bool> is_populated;  // For each slab.
   // For each position so far, cosines and then sines, [head_width].
   std::vector<float> rotations;
 
