@@ -167,22 +167,19 @@ class Attention {
     for (int row = 0; row < kRows; ++row) {
       seen = std::max(seen, std::min(kBlock, queries_[first + row].visible - start_));
     }
-    if (seen == 0) return 0;
     const auto segments = block_.segments();
-    Score<kRows>(first, segments[0].shift, seen, scores[0]);
-    for (size_t i = 1; i < segments.size() && segments[i].begin < seen; ++i) {
-      const int shift = segments[i].shift;
-      const auto is_alike = [&](const auto& other) { return other.shift == shift; };
-      if (std::ranges::any_of(segments.first(i), is_alike)) continue;
-      alignas(64) float shifted[kRows][kBlock];
-      Score<kRows>(first, shift, seen, shifted[0]);
-      for (size_t j = i; j < segments.size() && segments[j].begin < seen; ++j) {
-        if (!is_alike(segments[j])) continue;
-        const int begin = segments[j].begin;
-        const int end = j + 1 < segments.size() ? std::min(segments[j + 1].begin, seen) : seen;
-        for (int row = 0; row < kRows; ++row) {
-          std::memcpy(scores[row] + begin, shifted[row] + begin, (end - begin) * sizeof(float));
-        }
+    for (size_t i = 0; i < segments.size() && segments[i].begin < seen; ++i) {
+      const int end = i + 1 < segments.size() ? std::min(segments[i + 1].begin, seen) : seen;
+      Turn<kRows>(first, segments[i].shift);
+      // A segment that begins inside a vector leaves the lanes before it as they are.
+      const int kept = segments[i].begin % kLanes;
+      const int begin = segments[i].begin - kept;
+      Floats before[kRows];
+      for (int row = 0; row < kRows && kept > 0; ++row) before[row] = M::Load(scores[row] + begin);
+      Score<kRows>(first, begin, end, scores[0]);
+      for (int row = 0; row < kRows && kept > 0; ++row) {
+        float* at = scores[row] + begin;
+        M::Store(M::LaneNumbers() < kept ? before[row] : M::Load(at), at);
       }
     }
     return seen;
@@ -207,7 +204,7 @@ class Attention {
     const ptrdiff_t stride = stride_;
     for (int column = 0; column < head_width_; column += kColumns) {
       block_.FetchAhead();
-      MultiplyTile<kRows>(
+      MultiplyTile<kRows, kVectors>(
           {scores[0], kBlock}, {block_.values() + column, stride}, Block::WordsFor(seen),
           [&units, stride, out = outputs_ + first * stride + column](int row, int at, Floats sums) {
             float* to = out + row * stride + at;
@@ -219,7 +216,7 @@ class Attention {
   // Attention depends only on the distance between positions, so moving a span by `shift` is the
   // same as moving the query back by it. The stored keys are never touched.
   template <int kRows>
-  void Score(int first, int shift, int seen, float* scores) {
+  [[gnu::always_inline]] void Turn(int first, int shift) {
     for (int i = first; i < first + kRows; ++i) {
       Query& query = queries_[i];
       if (query.shift == shift || query.visible <= start_) continue;
@@ -229,16 +226,22 @@ class Attention {
         Heads<Isa>::Shorten(rotated_ + i * stride_, work_.kv.padded_width, rotated_ + i * stride_);
       query.shift = shift;
     }
-    for (int column = 0; column < seen; column += kColumns) {
+  }
+
+  // Of the whole vectors of tokens from `begin` that reach `end`.
+  template <int kRows, int kWide = kVectors>
+  [[gnu::always_inline]] void Score(int first, int begin, int end, float* scores) {
+    for (; end - begin > (kWide - 1) * kLanes; begin += kWide * kLanes) {
       block_.FetchAhead();
-      MultiplyTile<kRows>({rotated_ + first * stride_, stride_},
-                          {block_.keys() + column, Block::kKeyStride}, head_width_ / Format::kDepth,
-                          [to = scores + column, units = block_.units() + column,
+      MultiplyTile<kRows, kWide>({rotated_ + first * stride_, stride_},
+                          {block_.keys() + begin, Block::kKeyStride}, head_width_ / Format::kDepth,
+                          [to = scores + begin, units = block_.units() + begin,
                            queries = queries_ + first](int row, int at, Floats sums) {
                             if (kShort) sums *= M::Load(units + at) * queries[row].unit;
                             M::Store(sums, to + row * kBlock + at);
                           });
     }
+    if constexpr (kWide > 1) Score<kRows, kWide - 1>(first, begin, end, scores);
   }
 
   [[gnu::always_inline]] static void Hide(Floats (&parts)[kParts], int seen, float instead) {
@@ -325,31 +328,31 @@ class Attention {
     ptrdiff_t stride;
   };
 
-  // Calls finish(row, column, sums) for each vector of a [kRows, depth] × b [depth, kColumns].
-  template <int kRows, class Finish>
+  // Calls finish(row, column, sums) for each vector of a [kRows, depth] × b [depth, kWide × kLanes].
+  template <int kRows, int kWide, class Finish>
   [[gnu::noinline]] static void MultiplyTile(Rows a, Rows b, int depth, Finish finish) {
     using Sums = typename Format::Sums;
-    Sums sums[kRows][kVectors];
+    Sums sums[kRows][kWide];
     SPANWISE_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = Sums{};
+    for (int i = 0; i < kRows * kWide; ++i) sums[i / kWide][i % kWide] = Sums{};
     const float* end = a.data + depth;
     do {
-      Sums columns[kVectors];
+      Sums columns[kWide];
       SPANWISE_UNROLL
-      for (int i = 0; i < kVectors; ++i) columns[i] = Sums(M::Load(b.data + i * kLanes));
+      for (int i = 0; i < kWide; ++i) columns[i] = Sums(M::Load(b.data + i * kLanes));
       SPANWISE_UNROLL
       for (int row = 0; row < kRows; ++row) {
         const Sums factor = Format::Broadcast(a.data + row * a.stride);
         SPANWISE_UNROLL
-        for (int i = 0; i < kVectors; ++i)
+        for (int i = 0; i < kWide; ++i)
           sums[row][i] = Format::Dot(sums[row][i], factor, columns[i]);
       }
       b.data += b.stride;
     } while (++a.data < end);
     SPANWISE_UNROLL
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      finish(i / kVectors, i % kVectors * kLanes,
-             __builtin_convertvector(sums[i / kVectors][i % kVectors], Floats));
+    for (int i = 0; i < kRows * kWide; ++i) {
+      finish(i / kWide, i % kWide * kLanes,
+             __builtin_convertvector(sums[i / kWide][i % kWide], Floats));
     }
   }
 
