@@ -10,8 +10,6 @@
 #include <functional>
 #include <limits>
 
-#include "base/rounding.h"
-
 namespace spanwise {
 namespace {
 
@@ -85,8 +83,8 @@ void Forest::Release(Node* node, int Node::*count) {
 // came. By their own lengths they would leave a sieve, in which a document has hundreds of extents.
 double Forest::CostOf(const Node& node) const {
   const int grain = std::clamp(pool_.capacity() / 64, 1, 64);
-  const auto size = static_cast<double>(RoundUp(node.size, grain));
-  return (node.computed < grain ? grain / 4.0 : node.computed) * (1 + size / parity_);
+  if (node.computed < grain) return grain / 4.0;
+  return node.computed * (1 + static_cast<double>(node.size) / parity_);
 }
 
 // If nobody needs the node, makes it evictable, or removes it at once when it has no KV. Its inputs

@@ -117,7 +117,7 @@ TEST_F(ForestTest, AJoinLeavesRoomForItsDocumentsInFewExtents) {
   };
   size_t extents = 0;
   for (Token document = 0; document < 60; ++document) {
-    const Context anchor = Run(document, 1000);
+    const Context anchor = Run(document, 950 + document % 50);
     extents += compute(anchor);
     for (Token partner = 0; partner < 300; ++partner)
       compute(anchor.Extend(std::vector<Token>(5 + partner * 7 % 13, partner)));
