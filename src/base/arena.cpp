@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kLine = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
+// MADV_POPULATE_WRITE, which older C libraries do not name.
+constexpr int kPopulateWrite = 23;
 constexpr size_t kSmallestMapping = size_t{64} << 20;
 
 }  // namespace
@@ -52,7 +54,7 @@ void Populate(std::span<std::byte> block, ThreadPool& pool) {
   pool.Run(static_cast<int>(DivideUp(size, kHugePage)), [&](int page, int /*thread*/) {
     // If this fails, the pages come when they are written.
     const size_t at = page * kHugePage;
-    madvise(block.data() - skew + at, std::min(kHugePage, size - at), MADV_POPULATE_WRITE);
+    madvise(block.data() - skew + at, std::min(kHugePage, size - at), kPopulateWrite);
   });
 }
 

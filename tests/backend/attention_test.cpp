@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 
+#include "backend/cpu/attention_plan.h"
 #include "backend/plain.h"
 
 namespace spanwise {
@@ -106,8 +107,8 @@ class Attention : public OnEveryPath {
   // Stores the KV of the tokens before `first`, then takes the rest through in one step, cut into
   // chunks of up to `longest` rows. Returns their outputs, and leaves in `sums_` what they attend
   // to.
-  std::vector<std::vector<float>> Run(const Case& test, int first, int longest) {
-    const auto backend = Open(Between(1, 3));
+  std::vector<std::vector<float>> Run(const Case& test, int first, int longest, int threads = 0) {
+    const auto backend = Open(threads > 0 ? threads : Between(1, 3));
     const auto kv = backend->NewKvStore(test.shape, kPages);
     const auto norm = backend->LoadNorm(test.gains.View(), kEpsilon);
     const std::vector<int> pages = Scatter(longest);
@@ -243,6 +244,27 @@ TEST_P(Attention, ARowIsTheSameToTheBitHoweverPagesAndChunksBreak) {
           << "from " << first << " in pieces of " << longest;
     }
   }
+}
+
+// Some heads go whole to a thread, and the others are cut by rows.
+TEST_P(Attention, ARowIsTheSameToTheBitWithAnyThreads) {
+  if (GetParam().on_gpu()) GTEST_SKIP() << "A GPU has none of ours.";
+  const Case test = NewCase(200, 15, 5, 16);
+  for (const int first : {20, 110, 181}) {
+    const auto alone = Run(test, first, 1000, 1);
+    for (const int threads : {2, 3, 8, 32})
+      ASSERT_EQ(Run(test, first, 1000, threads), alone) << first << ", " << threads << " threads";
+  }
+}
+
+TEST(AttentionPlan, AChunkThatSharesLittleOfItsContextStartsABand) {
+  cpu::CpuKvStore kv;
+  kv.shape = {1, 1, 1, 2, 1, {1}};
+  const Chunk history = {{{0, 100}}, 20, 80};
+  const Chunk sibling = {{{0, 80}, {200, 10}}, 10, 80};
+  const Chunk question = {{{0, 100}, {300, 1000}}, 10, 1090};
+  EXPECT_EQ(cpu::PlanAttention(std::array{history, sibling}, kv)->bands.size(), 1);
+  EXPECT_EQ(cpu::PlanAttention(std::array{history, question}, kv)->bands.size(), 2);
 }
 
 // Each chunk goes on from a part of an earlier one, whose last rows may be in the same step.

@@ -31,6 +31,24 @@ TEST(LeastWork, CountsTheDistinctBeginningsExactlyOrWithinItsDoubt) {
   EXPECT_LT(sampled.doubt(), beginnings.size() / 5);
 }
 
+TEST(LeastWork, CountsAHeldDocumentOnceForEachModel) {
+  const auto forest = std::make_shared<Forest>(1, 1);
+  const CostModel one({1, 8, 8, 1, 1, 8, 3}, {{1, 1, 1e9}});
+  const CostModel other = one;
+  const Context document = forest->Root().Extend(std::vector<Token>(100, 7));
+  const Context joined = forest->Root().Splice(std::array{Context::Piece{document, 0, 100}}, 100);
+  LeastWork work;
+  for (Token tail = 0; tail < 2000; ++tail) {
+    work.Add(document.Extend(std::array{tail % 1000, 1}), 0, one);
+  }
+  EXPECT_EQ(work.prompt_tokens(), 100 + 2 * 1000);
+  EXPECT_DOUBLE_EQ(work.Seconds(1), one.Seconds({.tokens = 2100, .pairs = 5050 + 1000 * 203}));
+  work.Add(joined.Extend(std::array{0, 1}), 0, one);
+  EXPECT_EQ(work.prompt_tokens(), 2102);
+  work.Add(joined.Extend(std::array{0, 1}), 0, other);
+  EXPECT_EQ(work.prompt_tokens(), 2204);
+}
+
 TEST(KnownAnswers, WhatMemoryForgetsTheStoreStillHas) {
   const TempFolder folder;
   AnswerStore store(folder.path(), false);

@@ -25,7 +25,7 @@ TEST(Embedder, AgreesWithSentenceTransformersAloneAndInABatch) {
     for (const Json& entry : expected) texts.emplace_back(entry[0].get_ref<const std::string&>());
   }
   for (const std::string& kernels : RunnableKernels()) {
-    Embedder embedder({.kernels = kernels}, kBert);
+    Embedder embedder({.kernels = kernels, .threads = 3}, kBert);
     const std::vector<float> all = embedder.Embed(texts);
     for (size_t i = 0; i < texts.size(); ++i) {
       const std::vector<float> alone = embedder.Embed({&texts[i], 1});

@@ -241,6 +241,7 @@ class CpuBackend final : public EncoderBackend {
     const CpuKvStore& kv = Own(at.kv);
     const CpuBuffer& to = WithRowCount(Own(out), plan.rows.size());
     const int bands = static_cast<int>(plan.bands.size());
+    assert(bands > 0);
     const auto attend = [&](int head, Range rows, int thread) {
       kernels_->Attend({plan, kv, at.layer, head, rows, Own(norm)}, Own(queries), to,
                        scratch_[thread]);

@@ -234,12 +234,13 @@ class Attention {
     for (; end - begin > (kWide - 1) * kLanes; begin += kWide * kLanes) {
       block_.FetchAhead();
       MultiplyTile<kRows, kWide>({rotated_ + first * stride_, stride_},
-                          {block_.keys() + begin, Block::kKeyStride}, head_width_ / Format::kDepth,
-                          [to = scores + begin, units = block_.units() + begin,
-                           queries = queries_ + first](int row, int at, Floats sums) {
-                            if (kShort) sums *= M::Load(units + at) * queries[row].unit;
-                            M::Store(sums, to + row * kBlock + at);
-                          });
+                                 {block_.keys() + begin, Block::kKeyStride},
+                                 head_width_ / Format::kDepth,
+                                 [to = scores + begin, units = block_.units() + begin,
+                                  queries = queries_ + first](int row, int at, Floats sums) {
+                                   if (kShort) sums *= M::Load(units + at) * queries[row].unit;
+                                   M::Store(sums, to + row * kBlock + at);
+                                 });
     }
     if constexpr (kWide > 1) Score<kRows, kWide - 1>(first, begin, end, scores);
   }
@@ -328,7 +329,8 @@ class Attention {
     ptrdiff_t stride;
   };
 
-  // Calls finish(row, column, sums) for each vector of a [kRows, depth] × b [depth, kWide × kLanes].
+  // Calls finish(row, column, sums) for each vector of a [kRows, depth] × b [depth, kWide ×
+  // kLanes].
   template <int kRows, int kWide, class Finish>
   [[gnu::noinline]] static void MultiplyTile(Rows a, Rows b, int depth, Finish finish) {
     using Sums = typename Format::Sums;
