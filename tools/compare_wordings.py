@@ -1,6 +1,6 @@
 """Compares wordings of a yes-or-no question, on the rows of each task that are not held out.
 
-Usage: compare_wordings.py DATA_FOLDER MODEL [ROWS]
+Usage: compare_wordings.py DATA_FOLDER MODEL [ROWS [WORDING…]]
 Each cell is accuracy / accuracy with the bias correction / AUC. The correction subtracts the
 log-odds that the same question gets when every value is "N/A".
 """
@@ -25,6 +25,8 @@ class Wording:
     partner: str = "{}"
     yes: tuple[str, ...] = ("Yes", "yes")
     no: tuple[str, ...] = ("No", "no")
+    # Whether the user's turn is closed and the assistant's opened, which each pair pays for.
+    has_cue: bool = True
 
 
 FIRST = "DOCUMENT:\n{document}\n\nAnswer Yes or No. {question}"
@@ -46,7 +48,16 @@ WORDINGS = [
         "DOCUMENT:\n{document}\n\n{question}",
         system="Read the document, then answer the question about it with Yes or No.",
     ),
+    *(
+        Wording(name, FIRST + end, None, '"{}"', (" Yes", " yes"), (" No", " no"), has_cue=False)
+        for name, end in (("No cue", ""), ("A word as the cue", " Answer:"))
+    ),
 ]
+
+
+def cue_tokens(engine: spanwise.Engine) -> int:
+    ends = [engine.chat_prompt([{"role": "user", "content": text}])[1][::-1] for text in "ab"]
+    return [a == b for a, b in zip(*ends, strict=True)].index(False)
 
 
 def log_odds(
@@ -56,7 +67,8 @@ def log_odds(
     question = template.removesuffix(" {0}").format("the document above", *partners)
     chat = [{"role": "system", "content": wording.system}] if wording.system else []
     turn = wording.turn.format(document=values[0], question=question)
-    logits = engine.logits(engine.chat_prompt([*chat, {"role": "user", "content": turn}])[1])
+    tokens = engine.chat_prompt([*chat, {"role": "user", "content": turn}])[1]
+    logits = engine.logits(tokens if wording.has_cue else tokens[: -cue_tokens(engine)])
     yes, no = (
         math.log(sum(math.exp(logits[engine.tokenize(word)[0]]) for word in words))
         for words in (wording.yes, wording.no)
@@ -64,10 +76,10 @@ def log_odds(
     return yes - no
 
 
-def main(data: str, model: str, count: str = "80") -> None:
+def main(data: str, model: str, count: str = "80", *names: str) -> None:
     print("| Wording |", " | ".join(task.name for task in TASKS), "| Mean |")
     with spanwise.Engine(model=model) as engine, ThreadPoolExecutor(16) as pool:
-        for wording in WORDINGS:
+        for wording in (w for w in WORDINGS if w.name in names or not names):
             cells = []
             for task in TASKS:
                 rows = task.rows(Path(data), int(count), held_out=False)
