@@ -6,6 +6,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
@@ -130,6 +131,7 @@ def _hit_rates(setup: Setup, workload: str, topic_size: int) -> Iterator[Row]:
 
     These are counts, so the device is null. In `fast` mode a cached span costs no fresh token.
     """
+    setup = replace(setup, settings=setup.settings | {"device": "null"})
     folder, chance = setup.data_path("nq_open"), random.Random(1)
     corpus = list(passages.read_passages(folder).values())[: _TOPICS * _TOPIC_PASSAGES]
     topics = [corpus[i : i + topic_size] for i in range(0, len(corpus), topic_size)]
@@ -142,14 +144,14 @@ def _hit_rates(setup: Setup, workload: str, topic_size: int) -> Iterator[Row]:
     def fresh(router: spanwise.Client | spanwise.Engine, query: Node) -> float:
         return router.run(query, plus_attention="fast").stats["fresh_tokens"]
 
-    with spanwise.Engine(**setup.settings | {"device": "null", "kv_memory": None}) as engine:
+    with spanwise.Engine(**setup.settings | {"kv_memory": None}) as engine:
         sizes = {text: fresh(engine, monad(plus(user(text)))) for text in corpus}
         all_cached = sum([fresh(engine, query) for query in queries][first:])
     asked = sum(sizes[text] for question in questions[first:] for text in question.documents)
     room, rates = int(sum(sizes.values())) // _SERVERS, {}
     for name in ("round robin", "`Client`", "`endpoint`"):
         memory = servers.kv_memory(setup, room)
-        with servers.started(setup, _SERVERS, device="null", kv_memory=memory) as some:
+        with servers.started(setup, _SERVERS, kv_memory=memory) as some:
             computed = sum(list(map(fresh, cycle(_routers(name, some)), queries))[first:])
             loads = [server.metric("spanwise_prompt_tokens_total") for server in some]
         rates[name] = 1 - (computed - all_cached) / asked

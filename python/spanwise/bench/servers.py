@@ -29,8 +29,7 @@ class Server:
         installed = Path(_core.__file__).with_name("spanwise-server")
         command = [os.environ.get("SPANWISE_SERVER") or str(installed), "--port", "0"]
         command += ["--model", f"{setup.label}={setup.model_folder()}"]
-        device = {name: value for name, value in changes.items() if name == "device"}
-        for name, value in (changes | setup.settings | device).items():
+        for name, value in (changes | setup.settings).items():
             if name == "embedding_model":
                 command += ["--embedding-model", str(_hub.find_embedder(str(value)))]
             elif name != "model":
@@ -85,7 +84,7 @@ class Server:
 
 @contextmanager
 def started(setup: Setup, count: int, **changes: object) -> Iterator[list[Server]]:
-    """The user's settings go before `changes`, but for a device named there."""
+    """The user's settings go before `changes`."""
     with ExitStack() as stack:
         yield [stack.enter_context(closing(Server(setup, changes))) for _ in range(count)]
 
