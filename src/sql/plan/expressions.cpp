@@ -27,6 +27,18 @@ bool AnyExpression(LogicalOperator& op, bool (*test)(const Expression&)) {
   return found;
 }
 
+// Puts a column in the place of each call that asks. Returns whether an argument of one can throw.
+bool TakeOutAsks(Expr& expression) {
+  const AiCall* call = CallOf(*expression);
+  const bool asks = call != nullptr && call->function->uses_model();
+  bool found = false;
+  ExpressionIterator::EnumerateChildren(*expression, [&](Expr& child) {
+    found = found || TakeOutAsks(child) || (asks && child->CanThrow());
+  });
+  if (asks) expression = ColumnAt({}, expression->GetReturnType());
+  return found;
+}
+
 }  // namespace
 
 AiCall* CallOf(const Expression& expression) {
@@ -110,14 +122,8 @@ bool IsUnsteady(LogicalOperator& op) { return AnyExpression(op, IsUnsteady); }
 
 bool MayFail(const Expression& expression) {
   if (!Asks(expression)) return expression.CanThrow();
-  bool found = false;
-  const Expr own = expression.Copy();
-  ExpressionIterator::EnumerateChildren(*own, [&](Expr& child) {
-    found = found || MayFail(*child);
-    child = ColumnAt({}, child->GetReturnType());
-  });
-  const AiCall* call = CallOf(expression);
-  return found || ((call == nullptr || !call->function->uses_model()) && own->CanThrow());
+  Expr rest = expression.Copy();
+  return TakeOutAsks(rest) || rest->CanThrow();
 }
 
 bool MayFail(LogicalOperator& op) { return AnyExpression(op, MayFail); }
