@@ -66,7 +66,7 @@ Embedder::Embedder(const Settings& settings, const std::filesystem::path& folder
   loaded_ = std::make_unique<Loaded>(settings, config_, folder, std::move(turns));
   fingerprint_ = DigestOfModel(folder, {}, NeverStop);
   const std::string arithmetic = Concatenate(kArithmeticVersion, " ", loaded_->backend->name());
-  identity_ = DigestOfSmallFiles(folder, DigestOf(arithmetic, fingerprint_));
+  identity_ = DigestOfSmallFiles(ReadSmallFiles(folder), DigestOf(arithmetic, fingerprint_));
 }
 
 std::unique_ptr<Embedder> Embedder::Remote(const std::shared_ptr<Fleet>& fleet, const Poll& poll) {

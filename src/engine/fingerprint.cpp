@@ -7,10 +7,18 @@
 
 namespace spanwise {
 
-Digest DigestOfSmallFiles(const std::filesystem::path& folder, Digest digest) {
+SmallFiles ReadSmallFiles(const std::filesystem::path& folder) {
+  SmallFiles files;
   for (const char* name : kSmallFiles) {
-    if (std::filesystem::exists(folder / name))
-      digest = DigestOf(MappedFile(folder / name).text(), digest);
+    if (std::filesystem::exists(folder / name)) files[name] = MappedFile(folder / name).text();
+  }
+  return files;
+}
+
+Digest DigestOfSmallFiles(const SmallFiles& files, Digest digest) {
+  for (const char* name : kSmallFiles) {
+    if (const auto file = files.find(name); file != files.end())
+      digest = DigestOf(file->second, digest);
   }
   return digest;
 }

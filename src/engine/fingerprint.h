@@ -2,6 +2,8 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
+#include <string>
 
 #include "base/hash.h"
 #include "base/poll.h"
@@ -19,8 +21,12 @@ inline constexpr std::array kSmallFiles = {
     "tokenizer_config.json", "special_tokens_map.json",   "chat_template.jinja",
     "modules.json",          "sentence_bert_config.json", "1_Pooling/config.json"};
 
-// Of those that the folder has, following `digest`.
-Digest DigestOfSmallFiles(const std::filesystem::path& folder, Digest digest);
+// The contents of those that a folder has, by name.
+using SmallFiles = std::map<std::string, std::string>;
+SmallFiles ReadSmallFiles(const std::filesystem::path& folder);
+
+// Following `digest`.
+Digest DigestOfSmallFiles(const SmallFiles& files, Digest digest);
 
 // Of the weights, the config and the tokenizer, following `digest`.
 Digest DigestOfModel(const std::filesystem::path& folder, Digest digest, const Poll& poll);

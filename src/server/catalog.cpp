@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/mapped_file.h"
 #include "engine/runner.h"
 #include "engine/wire.h"
 #include "server/http/refusal.h"
@@ -10,33 +9,26 @@
 namespace spanwise {
 namespace {
 
-void AddFiles(const Listed& listed, Catalog::Model& model) {
-  for (const char* name : kSmallFiles) {
-    if (std::filesystem::exists(listed.path / name))
-      model.files[name] = MappedFile(listed.path / name).text();
-  }
-}
-
 Catalog::Model Describe(Embedder& embedder, const Listed& listed) {
-  Catalog::Model model = {
-      .embedder = &embedder,
-      .description = {listed.name, embedder.fingerprint(), embedder.identity()}};
-  AddFiles(listed, model);
-  return model;
+  return {.embedder = &embedder,
+          .description = {listed.name, embedder.fingerprint(), embedder.identity()},
+          .files = ReadSmallFiles(listed.path)};
 }
 
 Catalog::Model Describe(Engine& engine, const Listed& listed, const Poll& poll) {
   const Digest fingerprint = engine.Fingerprint(poll);
-  Catalog::Model model = {&engine,
-                          nullptr,
-                          {listed.name, fingerprint, DigestOfSmallFiles(listed.path, fingerprint),
-                           engine.settings().Get("precision"), engine.Pages(poll),
-                           engine.settings().step_tokens, engine.runner().cost().machine()}};
+  Catalog::Model model = {.engine = &engine, .files = ReadSmallFiles(listed.path)};
+  model.description = {listed.name,
+                       fingerprint,
+                       DigestOfSmallFiles(model.files, fingerprint),
+                       engine.settings().Get("precision"),
+                       engine.Pages(poll),
+                       engine.settings().step_tokens,
+                       engine.runner().cost().machine()};
   // Those of the null device are infinite, which JSON cannot say.
   Peaks& peaks = model.description.machine.peaks;
   for (double* peak : {&peaks.products, &peaks.attention, &peaks.bandwidth})
     *peak = std::min(*peak, 1e30);
-  AddFiles(listed, model);
   return model;
 }
 

@@ -3,13 +3,13 @@
 #include <atomic>
 #include <ctime>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine/fingerprint.h"
 #include "engine/fleet.h"
 #include "server/options.h"
 #include "server/statements.h"
@@ -36,8 +36,7 @@ class Catalog {
     Engine* engine = nullptr;
     Embedder* embedder = nullptr;
     ServedModel description;
-    // All but the weights, by name.
-    std::map<std::string, std::string> files;
+    SmallFiles files;
   };
 
   // `options` must outlive this.
