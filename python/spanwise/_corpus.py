@@ -14,23 +14,19 @@ Sources = PathLike | Iterable[PathLike]
 _ENDINGS = (".txt", ".md", ".markdown", *_tables.READERS)
 
 
-def _shown_in(folder: Path) -> Iterator[Path]:
-    for file in sorted(folder.rglob("*")):
-        is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
-        if file.is_file() and not is_hidden:
-            yield file
-
-
-def _files(source: Path) -> list[Path]:
-    if not source.is_dir():
-        return [source]
-    return [file for file in _shown_in(source) if file.suffix.lower() in _ENDINGS]
-
-
-def skipped(sources: Iterable[PathLike]) -> list[Path]:
-    """The files in those folders that are of no kind that is read."""
-    files = (file for source in sources for file in _shown_in(Path(source)))
-    return [file for file in files if file.suffix.lower() not in _ENDINGS]
+def find(sources: Sources) -> tuple[list[Path], list[Path]]:
+    """The files to read, and those in the folders that are of no kind that is read."""
+    read: list[Path] = []
+    skipped: list[Path] = []
+    for source in map(Path, [sources] if isinstance(sources, str | os.PathLike) else sources):
+        if not source.is_dir():
+            read.append(source)
+            continue
+        for file in sorted(source.rglob("*")):
+            is_hidden = any(part.startswith(".") for part in file.relative_to(source).parts)
+            if not is_hidden and file.is_file():
+                (read if file.suffix.lower() in _ENDINGS else skipped).append(file)
+    return read, skipped
 
 
 def _usual_columns(file: Path, columns: list[str]) -> list[str]:
@@ -75,7 +71,6 @@ def write(
         raise Error("columns takes a list of names.")
     if not 16 <= passage_tokens <= 100_000:
         raise Error("A passage must have room for at least 16 tokens, and at most 100,000.")
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
     target = Path(file).resolve()
     try:
         if target.exists() and not target.is_file():
@@ -84,7 +79,7 @@ def write(
             with target.open("rb") as old:
                 if not old.read(16).startswith(b"spanwise corpus"):
                     raise Error(f"{target} is there already, and is not a corpus to replace.")
-        files = [found for path in paths for found in _files(Path(path))]
+        files, _ = find(sources)
         documents = [document for found in files for document in _documents(found, columns)]
     except OSError as error:
         raise Error(f"{error.filename}: {error.strerror}.") from None

@@ -224,16 +224,17 @@ def _run(args: argparse.Namespace) -> None:
 def _index(args: argparse.Namespace) -> None:
     _check_writable(args.output)
     start = time.monotonic()
+    files, skipped = _corpus.find(args.sources)
     with spanwise.Engine(**_settings(args)) as engine:
         passages = engine.index(
-            args.sources,
+            files,
             args.output,
             columns=args.column,
             passage_tokens=args.passage_tokens,
             prefill=args.prefill,
         )
     parts = [_count(len(passages), "passage"), f"{time.monotonic() - start:.1f} s"]
-    if skipped := _corpus.skipped(args.sources):
+    if skipped:
         kinds = ", ".join(sorted({file.suffix.lower() or "no ending" for file in skipped})[:10])
         parts.insert(1, f"{_count(len(skipped), 'file')} skipped ({kinds})")
     print(", ".join(parts), file=sys.stderr)
