@@ -9,7 +9,7 @@ import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 
@@ -55,6 +55,7 @@ WORDINGS = [
 ]
 
 
+@cache
 def cue_tokens(engine: spanwise.Engine) -> int:
     ends = [engine.chat_prompt([{"role": "user", "content": text}])[1][::-1] for text in "ab"]
     return [a == b for a, b in zip(*ends, strict=True)].index(False)
