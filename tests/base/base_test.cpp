@@ -1,5 +1,10 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <atomic>
 
+#include "base/arena.h"
 #include "base/json.h"
 #include "base/resources.h"
 #include "base/settings.h"
@@ -20,6 +25,26 @@ TEST(Error, AnExcerptIsOneLineCutBetweenCharacters) {
   EXPECT_EQ(Excerpt("a\nb"), "\"a b\"");
   const std::string start(47, 'a');
   EXPECT_EQ(Excerpt(start + "éé"), "\"" + start + "…\"");
+}
+
+TEST(Arena, PopulatingProvidesABlockAndKeepsItsBytes) {
+  constexpr size_t kBytes = size_t{6} << 20;
+  Arena arena;
+  const std::span<std::byte> all = arena.Allocate(3 * kBytes);
+  // That is MADV_POPULATE_WRITE.
+  if (madvise(all.data(), 0, 23) != 0) GTEST_SKIP() << "This kernel cannot populate.";
+  const auto provided = [&](size_t third) {
+    std::vector<unsigned char> pages(kBytes / getpagesize());
+    EXPECT_EQ(mincore(&all[third * kBytes], kBytes, pages.data()), 0);
+    return getpagesize() * std::ranges::count_if(pages, [](int page) { return page % 2 == 1; });
+  };
+  all[kBytes + 100] = std::byte{7};
+  ThreadPool pool(2);
+  Populate(all.subspan(kBytes + 64, kBytes - 64), pool);
+  EXPECT_EQ(provided(0), 0);
+  EXPECT_EQ(provided(1), kBytes);
+  EXPECT_EQ(provided(2), 0);
+  EXPECT_EQ(all[kBytes + 100], std::byte{7});
 }
 
 TEST(Json, DeepNestingIsRefused) {
