@@ -17,7 +17,7 @@ def first_token(cold: Mapping[int, Seconds], cached: Mapping[int, Seconds], file
         for name in next(iter(times.values())):
             axes.plot(list(times), [row[name] for row in times.values()], marker="o", label=name)
         axes.set(ylabel="Seconds to the first token", yscale="log" if place == 2 else "linear")
-        axes.legend()
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
     figure.savefig(file)
 
 
