@@ -54,7 +54,7 @@ class Client:
             api_key = os.environ.get("SPANWISE_API_KEY", "").split(",")[0].strip()
         key = check_text(api_key, "The API key")
         self._servers: Servers | None = Servers(urls, key, wait_seconds, ssl_context)
-        self._settings = settings
+        self._settings, self._keys = settings, _core.AffinityKeys()
         self._prepared: weakref.WeakSet[Prepared] = weakref.WeakSet()
 
     def run(
@@ -146,14 +146,16 @@ class Client:
             for name, value in {**self._settings, **settings}.items()
             if value is not None
         }
-        return _RemoteQuery(self._open(), as_text(query), given)
+        return _RemoteQuery(self._open(), self._keys, as_text(query), given)
 
 
 class _RemoteQuery:
     """Sent whole with each request, until it is prepared."""
 
-    def __init__(self, servers: Servers, text: str, settings: _Texts) -> None:
-        self._servers, self._text = servers, text
+    def __init__(
+        self, servers: Servers, keys: _core.AffinityKeys, text: str, settings: _Texts
+    ) -> None:
+        self._servers, self._keys, self._text = servers, keys, text
         self._whole: Json = {"query": text, "settings": settings}
         self._parameters: list[str] = []
         self._lock = threading.Lock()
@@ -191,10 +193,11 @@ class _RemoteQuery:
         self, rows: Sequence[_Texts], progress: Progress
     ) -> tuple[list["_Result"], _Stats]:
         """Each server takes the rows that prefer it, side by side with the others."""
+        is_alone = len(self._servers.urls) == 1
+        keys = self._keys.next(self._text, (rows[:1] if is_alone else rows) or [{}])
         shares: dict[str, list[int]] = defaultdict(list)
-        for number, row in enumerate(rows):
-            is_alone = len(self._servers.urls) == 1
-            shares["" if is_alone else self._servers.ranked(self._affinity(row))[0]].append(number)
+        for number in range(len(rows)):
+            shares["" if is_alone else self._servers.ranked(keys[number])[0]].append(number)
         results: dict[int, _Result] = {}
         stats: _Stats = {}
         lock, stopped, poll = threading.Lock(), threading.Event(), _poller(progress, stats)
@@ -208,7 +211,7 @@ class _RemoteQuery:
             try:
                 return self._execute(
                     lambda route, query: route.call("query/execute", query | part),
-                    self._affinity(rows[numbers[0]] if numbers else {}),
+                    keys[numbers[0] if numbers and not is_alone else 0],
                     check,
                 )
             except Refused as refusal:
@@ -244,7 +247,7 @@ class _RemoteQuery:
         return str(self._servers.ask(lambda to: to.call("query/explain", body), affinity)["plan"])
 
     def _affinity(self, values: _Texts) -> str:
-        return _core.affinity(self._text, dict(values))
+        return self._keys.next(self._text, [values])[0]
 
     def _execute(self, send: Callable[[Route, Json], Json], affinity: str, poll: Poll) -> Json:
         def attempt(route: Route) -> Json:

@@ -100,9 +100,15 @@ std::vector<float> Embed(SpanEngine& engine, const std::vector<std::string>& tex
       .Of(std::vector<std::string_view>(texts.begin(), texts.end()), false);
 }
 
-std::string Affinity(std::string_view text, const SpanValues& values) {
+std::vector<std::string> NextKeys(AffinityKeys& keys, std::string_view text,
+                                  const std::vector<SpanValues>& rows) {
   const SpanNode query = ParseSpanQuery(text);
-  return Hex(AffinityOf(PlanSpanQuery(query, {.values = &values})));
+  std::vector<std::string> next;
+  for (const SpanValues& values : rows) {
+    if (next.size() % 1024 == 1023) RaiseSignals();
+    next.push_back(Hex(keys.Next(PlanSpanQuery(query, {.values = &values}))));
+  }
+  return next;
 }
 
 std::vector<std::string> Ranked(std::string_view affinity, const std::vector<std::string>& urls) {
@@ -134,7 +140,9 @@ void BindSpanQueries(nb::module_& module) {
             return query.Explain(values, {.poll = RaiseSignals});
           },
           WithoutGil());
-  module.def("affinity", &Affinity, WithoutGil());
+  nb::class_<AffinityKeys>(module, "AffinityKeys")
+      .def(nb::init())
+      .def("next", &NextKeys, WithoutGil());
   module.def("rank_servers", &Ranked);
   module.def("index", &Index, WithoutGil());
   module.def("embed", &Embed, WithoutGil());

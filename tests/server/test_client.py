@@ -278,6 +278,19 @@ def test_a_gateway_sees_the_affinity_over_tls(url, engine, tmp_path):
     assert seen[0][0] == "/team/v1/query/execute" and len(bytes.fromhex(seen[0][1])) == 8
 
 
+def test_queries_that_share_half_their_spans_share_a_key(url):
+    seen = []
+
+    def reply(request, body):
+        seen.append(request.headers["X-Spanwise-Affinity"])
+        return forward(url, request, body)
+
+    with gateway(reply) as front, Client(front) as client:
+        for spans in ("abcd", "cdef", "efgh", "wxyz"):
+            client.run(g(plus(*map(user, spans)), max_tokens=1))
+    assert seen[0] == seen[1] == seen[2] != seen[3]
+
+
 def test_it_prepares_again_or_does_without(url, engine):
     expected = engine.run(ASK, {"word": "a"}).text
     seen, losses = [], 1
@@ -351,7 +364,8 @@ def test_a_stream_that_breaks_off_never_repeats_text(url, engine, is_seeded):
 def test_a_stream_outlives_its_server(engine, number):
     query = map_(list("abcdefgh"), max_tokens=1900, temperature=0)
     with serve(TINY, "--drain-seconds", "0") as one, serve(TINY, "--drain-seconds", "0") as two:
-        ranked = _core.rank_servers(_core.affinity(json.dumps(query), {}), [one.url, two.url])
+        [key] = _core.AffinityKeys().next(json.dumps(query), [{}])
+        ranked = _core.rank_servers(key, [one.url, two.url])
         used, spare = (one, two) if ranked[0] == one.url else (two, one)
         stream = Client([one.url, two.url]).stream(query)
         text = next(stream)

@@ -281,9 +281,11 @@ def test_the_affinity_key_ignores_order_and_is_sent(servers):
     def query(*notes):
         return json.dumps(g(cross(plus(*map(user, notes)), user("?")), max_tokens=1))
 
-    key = spanwise._core.affinity(query(*NOTES[:3]), {})
-    assert key == spanwise._core.affinity(query(*NOTES[2::-1]), {})
-    assert key != spanwise._core.affinity(query(*NOTES[3:6]), {})
+    key, turned, other = (
+        spanwise._core.AffinityKeys().next(query(*notes), [{}])[0]
+        for notes in (NOTES[:3], NOTES[2::-1], NOTES[3:6])
+    )
+    assert key == turned != other
     with tapped(servers[0]) as (url, sent):
         spanwise.Engine(endpoint=url).run(query(*NOTES[:3]))
         assert f"X-Spanwise-Affinity: {key}\r\n".encode() in sent

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
+#include <mutex>
 
+#include "base/recent.h"
 #include "span/plan.h"
 
 namespace spanwise {
@@ -11,6 +14,21 @@ namespace spanwise {
 // as often as a span of either is in both. With no such span, a hash of the messages up to the
 // user's first, so that a chat keeps its key.
 uint64_t AffinityOf(const SpanPlan::Call& call);
-uint64_t AffinityOf(const SpanPlan& plan);
+
+// The keys of one client's queries. Safe to share between threads.
+class AffinityKeys {
+ public:
+  // The key under which two or more of its spans, and at least half, last went. If there is none,
+  // or it has had more than its share of late, one as AffinityOf gives.
+  uint64_t Next(const SpanPlan& plan);
+
+ private:
+  bool IsCrowded(uint64_t key) const;
+
+  std::mutex mutex_;
+  // By a span's hash.
+  Recent<uint64_t> last_keys_{size_t{1} << 16, [](uint64_t /*key*/) { return 1; }};
+  std::deque<uint64_t> latest_;
+};
 
 }  // namespace spanwise
