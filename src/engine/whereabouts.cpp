@@ -1,6 +1,13 @@
 #include "engine/whereabouts.h"
 
+#include <algorithm>
+
 namespace spanwise {
+namespace {
+
+constexpr size_t kLatestCalls = 256;
+
+}  // namespace
 
 int64_t Whereabouts::CachedTokens(size_t server, std::span<const Part> parts) const {
   const std::lock_guard lock(mutex_);
@@ -12,8 +19,15 @@ int64_t Whereabouts::CachedTokens(size_t server, std::span<const Part> parts) co
   return tokens;
 }
 
+int64_t Whereabouts::LatestCalls(size_t server) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::count(latest_, server);
+}
+
 void Whereabouts::NoteSent(size_t server, std::span<const Part> parts, int64_t pages) {
   const std::lock_guard lock(mutex_);
+  latest_.push_back(server);
+  if (latest_.size() > kLatestCalls) latest_.pop_front();
   Cache& cache = caches_[server];
   for (const Part& part : parts) {
     if (const auto known = cache.places.find(part.key); known != cache.places.end()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <list>
 #include <mutex>
 #include <span>
@@ -18,6 +19,8 @@ class Whereabouts {
   };
 
   int64_t CachedTokens(size_t server, std::span<const Part> parts) const;
+  // How many of the latest calls went to it.
+  int64_t LatestCalls(size_t server) const;
   void NoteSent(size_t server, std::span<const Part> parts, int64_t pages);
   void Clear(size_t server);
 
@@ -31,6 +34,8 @@ class Whereabouts {
 
   mutable std::mutex mutex_;
   std::unordered_map<size_t, Cache> caches_;
+  // The servers of the latest calls.
+  std::deque<size_t> latest_;
 };
 
 }  // namespace spanwise

@@ -277,6 +277,20 @@ def test_calls_spread_and_a_parent_goes_where_its_spans_are():
         assert all(sum(home) == 1 for home in homes)
 
 
+def test_one_span_draws_a_call_but_one_that_is_in_all_does_not():
+    def ask(*spans):
+        query = g(plus(*(user(f"{span:>04} " * 20) for span in spans)), max_tokens=1)
+        return served(four, lambda: engine.run(query)).index(True)
+
+    with fleet(4) as four:
+        engine = spanwise.Engine(endpoint=endpoint(four), plus_attention="fast")
+        homes = [ask(0, n, n + 1, n + 2) for n in range(10, 330, 4)]
+        assert len(set(homes)) == 4
+        calm = min(range(4), key=homes.count)
+        n = 10 + 4 * homes.index(calm)
+        assert ask(n, 1000, 1001, 1002) == calm
+
+
 def test_the_affinity_key_ignores_order_and_is_sent(servers):
     def query(*notes):
         return json.dumps(g(cross(plus(*map(user, notes)), user("?")), max_tokens=1))

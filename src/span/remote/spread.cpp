@@ -154,8 +154,9 @@ class Spreading {
     if (parcel.tokens > kRequestTokens || parcel.calls.size() == kMostWireCalls) Send(server);
   }
 
-  // Where it would end soonest. The server that its key prefers counts as having a third of the
-  // prompt, so that a little in common, such as a system message, does not draw all calls to one.
+  // Where it would end soonest, and among equals where its key prefers. A server that is much
+  // busier than that one must have a third more of the prompt, so that a little in common, such as
+  // a system message, does not draw all calls to a few.
   size_t Place(Task& task, const Layout& layout, Fleet& fleet,
                const std::vector<size_t>& available) {
     const Parts parts = PartsOf(layout);
@@ -166,8 +167,10 @@ class Spreading {
     std::vector<size_t> ranked = RankServers(AffinityOf(task.call()), fleet.urls());
     std::erase_if(ranked,
                   [&](size_t server) { return !std::ranges::binary_search(available, server); });
+    const int64_t busy = fleet.whereabouts().LatestCalls(ranked[0]) * 3 / 2;
     const size_t best = std::ranges::min(ranked, {}, [&](size_t server) {
-      return loads_[server] + missing(server) - (server == ranked[0] ? tokens / 3 : 0);
+      const bool is_busy = fleet.whereabouts().LatestCalls(server) > busy;
+      return loads_[server] + missing(server) + (is_busy ? tokens / 3 : 0);
     });
     task.load =
         missing(best) + (task.call().generates() ? task.call().node->options.max_tokens : 0);
