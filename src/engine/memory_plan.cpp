@@ -3,16 +3,19 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/scheduler.h"
 #include "model/transformer.h"
 
 namespace spanwise {
 namespace {
 
-// For what grows beside the engine: rows, logits, embedding rows that were read, and rounding to
-// huge pages.
+// For what grows beside the engine: rows, embedding rows that were read, and rounding to huge
+// pages.
 constexpr int64_t kMargin = 200'000'000;
 // For logits, partial attention, and the kernels and workspace of cuBLASLt.
 constexpr int64_t kGpuMargin = 1'000'000'000;
+// Of the whole vocabulary, on a CPU: those of urgent jobs, of bulk ones, and those being computed.
+constexpr int kLogitRows = 3 * Scheduler::kMostStreams;
 constexpr int64_t kFewestPages = 256;
 constexpr int64_t kMostPages = int64_t{1} << 24;
 
@@ -51,15 +54,14 @@ int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const Memory
   return static_cast<int>(std::min(pages, kMostPages));
 }
 
-int PlanKvPages(const Settings& settings, const ModelConfig& config, const Backend& backend) {
+MemoryNeeds NeedsOf(const Settings& settings, const ModelConfig& config, const Backend& backend) {
   // Nearly all checkpoints have it in 16 bits.
   const int64_t copy =
       CopiesEmbedding(settings) ? int64_t{2} * config.vocabulary * config.width : 0;
-  return PlanKvPages(settings,
-                     {.weights = WeightBytes(config, backend) + copy,
-                      .buffers = Transformer::BufferBytes(config, settings.step_tokens),
-                      .page = backend.BytesPerPage(AttentionShapeOf(config))},
-                     backend.Memory());
+  const int64_t logits = settings.Gpu() ? 0 : int64_t{4} * kLogitRows * config.vocabulary;
+  return {.weights = WeightBytes(config, backend) + copy,
+          .buffers = Transformer::BufferBytes(config, settings.step_tokens) + logits,
+          .page = backend.BytesPerPage(AttentionShapeOf(config))};
 }
 
 }  // namespace spanwise

@@ -21,9 +21,15 @@ struct MemoryNeeds {
 // again.
 bool CopiesEmbedding(const Settings& settings);
 
+// `settings` must be resolved.
+MemoryNeeds NeedsOf(const Settings& settings, const ModelConfig& config, const Backend& backend);
+
 // How many KV pages an engine gets. Throws an Error if the model, or `kv_memory`, does not fit.
 int PlanKvPages(const Settings& settings, const MemoryNeeds& needs, const MemoryLimits& limits);
-// The same, for the device as it is now. `settings` must be resolved.
-int PlanKvPages(const Settings& settings, const ModelConfig& config, const Backend& backend);
+// The same, for the device as it is now.
+inline int PlanKvPages(const Settings& settings, const ModelConfig& config,
+                       const Backend& backend) {
+  return PlanKvPages(settings, NeedsOf(settings, config, backend), backend.Memory());
+}
 
 }  // namespace spanwise

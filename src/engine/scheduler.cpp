@@ -10,9 +10,8 @@
 namespace spanwise {
 namespace {
 
-// The most running jobs of a lane that read the whole vocabulary: this many, or if they only draw
-// from it and so need no room for its logits, this part of a step.
-constexpr int kMostStreams = 64;
+// Jobs that only draw from the whole vocabulary need no room for its logits. They may pass
+// kMostStreams, up to this part of a step.
 constexpr int kStreamShare = 8;
 // After so many steps in which urgent jobs have had all the pages, a bulk job gets the next.
 constexpr int kMostStarvedSteps = 64;

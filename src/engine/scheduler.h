@@ -33,6 +33,10 @@ struct Step {
 // mailboxes get a small part of each step, in turns. It runs no model. For one thread at a time.
 class Scheduler {
  public:
+  // The most running jobs that read the whole vocabulary's logits: so many urgent, and so many
+  // bulk.
+  static constexpr int kMostStreams = 64;
+
   struct Rules {
     int step_tokens = 0;
     int context_length = 0;

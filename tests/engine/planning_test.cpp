@@ -1,5 +1,6 @@
 #include "engine/cost_model.h"
 #include "engine/memory_plan.h"
+#include "engine/scheduler.h"
 #include "support/testing.h"
 
 namespace spanwise {
@@ -23,6 +24,15 @@ TEST(MemoryPlan, OnAGpuKvTakesHalfOfWhatIsFree) {
         PlanKvPages(gpu, kNeeds, {80 * kGigabyte, kGigabyte});
       },
       "too large for the GPU's memory: in bf16 it needs 4.0 GB"));
+}
+
+TEST(MemoryPlan, HasRoomForTheLogitsOfEveryStream) {
+  const Settings settings = Settings{.device = "cpu"}.Resolved();
+  const auto buffers = [&](int vocabulary) {
+    return NeedsOf(settings, {2, 64, 128, 2, 2, 32, vocabulary}, *NewBackend(settings)).buffers;
+  };
+  EXPECT_GE(buffers(200'000) - buffers(100'000),
+            int64_t{2} * Scheduler::kMostStreams * 100'000 * sizeof(float));
 }
 
 TEST(MemoryPlan, WhatDoesNotFitIsRefused) {

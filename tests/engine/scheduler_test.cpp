@@ -186,6 +186,16 @@ TEST(Scheduler, APilotReadsThePlainLogitsInAnyStepSize) {
   }
 }
 
+TEST(Scheduler, AStepReadsNoMoreWholeLogitsThanAreBudgeted) {
+  Bench bench(5000, 2000);
+  for (Token prompt = 0; prompt < 600; ++prompt) {
+    bench.scheduler.Add({0, bench.Run(prompt, 1), Read{}},
+                        prompt % 2 == 0 ? bench.urgent : bench.mailbox);
+  }
+  EXPECT_EQ(std::ranges::max(bench.RunAll()), 2 * Scheduler::kMostStreams);
+  EXPECT_EQ(bench.mailbox->tally().Snapshot().model_calls, 300);
+}
+
 TEST(Scheduler, AParentAndItsChildrenShareAStep) {
   Bench bench(1000, 100);
   for (Token question = 1; question <= 30; ++question) {
