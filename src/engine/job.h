@@ -57,6 +57,9 @@ struct Outcome;
 // in a line or as a tree. It is called on the engine's thread, even after its caller has gone.
 class Pilot {
  public:
+  // Of the moves of one turn that read the whole vocabulary, at most so many follow the first.
+  static constexpr int kMostDrafts = 16;
+
   // Puts tokens in the slots from `slot` on, and reads logits after the last.
   struct Move {
     // The slots that they attend to, in order, which earlier moves have filled.

@@ -14,10 +14,17 @@ namespace {
 constexpr int64_t kMargin = 200'000'000;
 // For logits, partial attention, and the kernels and workspace of cuBLASLt.
 constexpr int64_t kGpuMargin = 1'000'000'000;
-// Of the whole vocabulary, on a CPU: those of urgent jobs, of bulk ones, and those being computed.
-constexpr int kLogitRows = 3 * Scheduler::kMostStreams;
 constexpr int64_t kFewestPages = 256;
 constexpr int64_t kMostPages = int64_t{1} << 24;
+
+// Of the whole vocabulary, on a CPU: for each urgent and each bulk stream, for the drafts that fit
+// in a step, and those being computed.
+int64_t LogitBytes(const ModelConfig& config, int step_tokens) {
+  constexpr int kStreams = 2 * Scheduler::kMostStreams;
+  constexpr int kUnderWay = 64;
+  const int rows = kStreams + std::min(step_tokens, kStreams * Pilot::kMostDrafts) + kUnderWay;
+  return int64_t{4} * rows * config.vocabulary;
+}
 
 }  // namespace
 
@@ -58,7 +65,7 @@ MemoryNeeds NeedsOf(const Settings& settings, const ModelConfig& config, const B
   // Nearly all checkpoints have it in 16 bits.
   const int64_t copy =
       CopiesEmbedding(settings) ? int64_t{2} * config.vocabulary * config.width : 0;
-  const int64_t logits = settings.Gpu() ? 0 : int64_t{4} * kLogitRows * config.vocabulary;
+  const int64_t logits = settings.Gpu() ? 0 : LogitBytes(config, settings.step_tokens);
   return {.weights = WeightBytes(config, backend) + copy,
           .buffers = Transformer::BufferBytes(config, settings.step_tokens) + logits,
           .page = backend.BytesPerPage(AttentionShapeOf(config))};

@@ -1,6 +1,5 @@
 #include "engine/cost_model.h"
 #include "engine/memory_plan.h"
-#include "engine/scheduler.h"
 #include "support/testing.h"
 
 namespace spanwise {
@@ -26,13 +25,13 @@ TEST(MemoryPlan, OnAGpuKvTakesHalfOfWhatIsFree) {
       "too large for the GPU's memory: in bf16 it needs 4.0 GB"));
 }
 
-TEST(MemoryPlan, HasRoomForTheLogitsOfEveryStream) {
+TEST(MemoryPlan, HasRoomForTheLogitsOfAStepOfDrafts) {
   const Settings settings = Settings{.device = "cpu"}.Resolved();
   const auto buffers = [&](int vocabulary) {
     return NeedsOf(settings, {2, 64, 128, 2, 2, 32, vocabulary}, *NewBackend(settings)).buffers;
   };
   EXPECT_GE(buffers(200'000) - buffers(100'000),
-            int64_t{2} * Scheduler::kMostStreams * 100'000 * sizeof(float));
+            int64_t{settings.step_tokens} * 100'000 * sizeof(float));
 }
 
 TEST(MemoryPlan, WhatDoesNotFitIsRefused) {

@@ -186,7 +186,7 @@ TEST(Scheduler, APilotReadsThePlainLogitsInAnyStepSize) {
   }
 }
 
-TEST(Scheduler, AStepReadsNoMoreWholeLogitsThanAreBudgeted) {
+TEST(Scheduler, UrgentAndBulkJobsEachHaveTheirOwnStreams) {
   Bench bench(5000, 2000);
   for (Token prompt = 0; prompt < 600; ++prompt) {
     bench.scheduler.Add({0, bench.Run(prompt, 1), Read{}},

@@ -15,7 +15,6 @@ namespace spanwise {
 namespace {
 
 constexpr size_t kMostForcedBytes = 4096;
-constexpr int kMostDrafts = 16;
 
 // As much of `bytes` as can be tokenized.
 std::string WholeCharacters(std::string bytes) {
