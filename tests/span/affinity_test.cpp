@@ -34,9 +34,12 @@ TEST(Affinity, AQueryFollowsHalfOfItsSpansButNotFewer) {
   }
 }
 
-TEST(Affinity, ARepeatedQueryKeepsItsKey) {
-  AffinityKeys keys;
-  for (int i = 0; i < 300; ++i) EXPECT_EQ(Send(keys, {1, 2, 3}), OwnKey({1, 2, 3}));
+TEST(Affinity, ARepeatedQueryKeepsAKeyThatItHasFollowed) {
+  for (int n = 0; n < 100; n += 10) {
+    AffinityKeys keys;
+    const uint64_t key = Send(keys, {n, n + 1, n + 2, n + 3});
+    for (int i = 0; i < 50; ++i) ASSERT_EQ(Send(keys, {n + 2, n + 3, n + 4, n + 5}), key);
+  }
 }
 
 TEST(Affinity, SpansThatAreInEveryQueryDrawNoMoreToOneKeyThanTheirHashDoes) {

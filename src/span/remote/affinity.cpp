@@ -54,7 +54,8 @@ uint64_t AffinityKeys::Next(const SpanPlan& plan) {
     if (const uint64_t* last = last_keys_.Find({span})) ++votes[*last];
   }
   for (const auto& [last, count] : votes) {
-    if (count >= 2 && 2 * count >= spans.size() && !IsCrowded(last)) key = last;
+    const bool has_enough = count >= 2 && 2 * count >= spans.size();
+    if (count == spans.size() || (has_enough && !IsCrowded(last))) key = last;
   }
   for (const uint64_t span : spans) last_keys_.Add({span}, key);
   latest_.push_back(key);

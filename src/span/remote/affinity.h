@@ -18,8 +18,8 @@ uint64_t AffinityOf(const SpanPlan::Call& call);
 // The keys of one client's queries. Safe to share between threads.
 class AffinityKeys {
  public:
-  // The key under which two or more of its spans, and at least half, last went. If there is none,
-  // or it has had more than its share of late, one as AffinityOf gives.
+  // The key under which all its spans last went. Or that of two or more, and at least half, unless
+  // it has had more than its share of late. Otherwise one as AffinityOf gives.
   uint64_t Next(const SpanPlan& plan);
 
  private:
