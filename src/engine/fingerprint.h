@@ -13,7 +13,7 @@ namespace spanwise {
 
 // Raise this with any change that can alter a bit of a logit or of a score, so that answers stored
 // before it are not used. A test fails until it is raised.
-inline constexpr int kArithmeticVersion = 2;
+inline constexpr int kArithmeticVersion = 3;
 
 // All that an Engine or an Embedder reads before it loads.
 inline constexpr std::array kSmallFiles = {

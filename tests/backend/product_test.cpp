@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <map>
 
 #include "backend/plain.h"
@@ -65,7 +66,40 @@ TEST_P(Product, AnOutlierDoesNotEraseItsNeighbours) {
   std::vector<float> result = Multiply(1, in, 0, 1, identity)[0];
   Row expected = in.At(0);
   expected[5] = result[5] = 0;
-  EXPECT_LT(RelativeError(result, expected), 0.3);
+  // Spread out, it makes all inputs one size. In AVX2's runs that is 59 units, and elsewhere 127.
+  EXPECT_LT(RelativeError(result, expected), GetParam().place == "avx2" ? 0.6 : 0.3);
+}
+
+// The largest sums are of a row and weights that point the same way or opposite ways. These rows
+// are what the 8-bit kernels' transform turns into ones of a few, many or all equal sizes.
+TEST_P(Product, RowsThatAreTheWeightsDoNotOverflow) {
+  for (const int inputs : {64, 128}) {
+    Tensor rows = {256, inputs};
+    for (int row = 0; row < rows.rows; ++row) {
+      const int mask = Between(0, inputs - 1);
+      const int kept = Between(0, inputs - 1) & mask;
+      const int flips = row % 2 == 0 ? 0 : Between(0, inputs - 1);
+      const Tensor sizes = Normal(1, inputs, row % 4 < 2 ? 1 : -1, float(row % 3) / 4);
+      for (int i = 0; i < inputs; ++i) {
+        float sum = 0;
+        for (int j = 0; j < inputs; ++j) {
+          const int sign = std::popcount(unsigned((i ^ flips) & j)) % 2 == 0 ? 1 : -1;
+          if ((j & mask) == kept) sum += float(sign) * sizes.values[j];
+        }
+        rows.values.push_back(sum / float(inputs));
+      }
+    }
+    const auto result = Multiply(1, rows, 0, rows.rows, rows);
+    std::vector<Row> expected(rows.rows);
+    for (int row = 0; row < rows.rows; ++row) expected[row] = PlainProduct(rows.At(row), rows);
+    for (int a = 0; a < rows.rows; ++a) {
+      for (int b = 0; b < rows.rows; ++b) {
+        ASSERT_NEAR(result[a][b], expected[a][b],
+                    3 * Tolerance() * std::sqrt(expected[a][a] * expected[b][b]))
+            << a << " by " << b << " of " << inputs;
+      }
+    }
+  }
 }
 
 TEST_P(Product, NormalizesStacksBiasesScalesAndAdds) {

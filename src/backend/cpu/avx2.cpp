@@ -28,12 +28,9 @@ struct Avx2 {
   static __m128i Load16(const void* from) {
     return _mm_loadu_si128(static_cast<const __m128i_u*>(from));
   }
-  static __m128i Shorten(Ints vector) {
-    return _mm_packs_epi32(_mm256_castsi256_si128(__m256i(vector)),
-                           _mm256_extracti128_si256(__m256i(vector), 1));
-  }
 
   static Floats Fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+  static Floats Sqrt(Floats vector) { return _mm256_sqrt_ps(vector); }
   static bool AnyGreater(Floats a, Floats b) { return _mm256_movemask_ps(Floats(a > b)) != 0; }
 
   static Floats LoadHalves(const void* from) { return _mm256_cvtph_ps(Load16(from)); }
@@ -46,36 +43,62 @@ struct Avx2 {
     asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
     return sums;
   }
-  static void StoreBytes(Ints vector, void* to) {
-    _mm_storeu_si64(to, _mm_packs_epi16(Shorten(vector), Shorten(vector)));
-  }
   template <class Vector>
   static void Keep(Vector& vector) {
     asm volatile("" : "+x"(vector));
   }
 
-  // The byte multiplication of AVX2 saturates, so both sides are widened to 16 bits.
+  // vpmaddubsw multiplies twice as many numbers as vpmaddwd, but its sums have only 16 bits.
   struct Int8 {
-    using Activation = int16_t;
-    using Weight = int8_t;
+    using Activation = int8_t;
+    using Weight = uint8_t;
     using Weights = Ints;
     using Sums = Ints;
-    static constexpr int kDepth = 2;
-    static constexpr int kWeightOffset = 0;
+    static constexpr int kDepth = 4;
+    static constexpr int kWeightOffset = 128;
+    static constexpr bool kInRuns = true;
 
-    static void StoreActivations(Ints vector, Activation* to) {
-      _mm_storeu_si128(reinterpret_cast<__m128i_u*>(to), Shorten(vector));
-    }
-    static Weights LoadWeights(const Weight* from) {
-      return Ints(_mm256_cvtepi8_epi16(Load16(from)));
-    }
-    static Weights Broadcast(const Activation* from) {
-      int32_t two;
-      std::memcpy(&two, from, sizeof two);
-      return Ints{} + two;
-    }
+    struct Two {
+      Ints left, right;
+    };
+
+    // The bare instructions, for their peak rate.
     static Sums Dot(Sums sums, Weights weights, Weights activations) {
-      return DotPairs(sums, weights, activations);
+      Ints products;
+      asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+          : "+x"(sums), "=&x"(products)
+          : "x"(weights), "x"(activations));
+      return sums;
+    }
+    // A tile's runs leave four registers, which is enough only in just this order.
+    static Two Begin(const int32_t& starts, Two weights, const int32_t& inputs) {
+      Ints left, right, word;
+      asm volatile(
+          "vpbroadcastd %[inputs], %[word]\n"
+          "vpmaddubsw %[word], %[w0], %[left]\n"
+          "vpmaddubsw %[word], %[w1], %[right]\n"
+          "vpbroadcastd %[starts], %[word]\n"
+          "vpaddw %[word], %[left], %[left]\n"
+          "vpaddw %[word], %[right], %[right]"
+          : [left] "=&x"(left), [right] "=&x"(right), [word] "=&x"(word)
+          : [w0] "x"(weights.left), [w1] "x"(weights.right), [inputs] "m"(inputs),
+            [starts] "m"(starts));
+      return {left, right};
+    }
+    static Two Continue(Two runs, Two weights, const int32_t& inputs) {
+      Ints left = runs.left, right = runs.right, word, products;
+      asm volatile(
+          "vpbroadcastd %[inputs], %[word]\n"
+          "vpmaddubsw %[word], %[w0], %[products]\n"
+          "vpmaddubsw %[word], %[w1], %[word]\n"
+          "vpaddw %[products], %[left], %[left]\n"
+          "vpaddw %[word], %[right], %[right]"
+          : [left] "+x"(left), [right] "+x"(right), [word] "=&x"(word), [products] "=&x"(products)
+          : [w0] "x"(weights.left), [w1] "x"(weights.right), [inputs] "m"(inputs));
+      return {left, right};
+    }
+    static Ints Widen(Ints runs, Ints factors) {
+      return Ints(_mm256_madd_epi16(__m256i(runs), __m256i(factors)));
     }
   };
 };

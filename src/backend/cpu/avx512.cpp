@@ -58,6 +58,7 @@ struct Avx512 {
     using Weights = Ints;
     using Sums = Ints;
     static constexpr int kDepth = 4;
+    static constexpr bool kInRuns = false;
     static constexpr int kWeightOffset = 128;
 
     static void StoreActivations(Ints vector, Activation* to) { StoreBytes(vector, to); }

@@ -61,6 +61,7 @@ struct Portable {
     using Weights = Floats;
     using Sums = Floats;
     static constexpr int kDepth = 1;
+    static constexpr bool kInRuns = false;
     static constexpr int kWeightOffset = 0;
 
     static void StoreActivations(Ints vector, Activation* to) {

@@ -3,13 +3,10 @@
 // A format says how kDepth inputs are multiplied into a vector of outputs: the types Activation,
 // Weight, Weights and Sums, and the functions LoadWeights, Broadcast and Dot. One whose weights are
 // bytes also gives kWeightOffset, which is added to each of them, and StoreActivations.
-//
-// In 8 bits, each group of activations and of weights goes through a Hadamard transform first. That
-// leaves their dot product as it was, and spreads an outlier evenly over its group, where it would
-// otherwise take the whole range and round its neighbours to zero.
+// With kInRuns, it rounds and multiplies as runs.h says instead.
 #pragma once
 
-#include "backend/cpu/vector/math.h"
+#include "backend/cpu/vector/runs.h"
 
 namespace spanwise::cpu {
 
@@ -20,6 +17,7 @@ struct F32Format {
   using Weights = typename Isa::Floats;
   using Sums = typename Isa::Floats;
   static constexpr int kDepth = 1;
+  static constexpr bool kInRuns = false;
 
   static Weights LoadWeights(const Weight* from) { return Math<Isa>::Load(from); }
   static Weights Broadcast(const Activation* from) { return Math<Isa>::Splat(*from); }
@@ -42,12 +40,13 @@ struct Layout : Math<Isa> {
   static constexpr int kScaleBytes = kQuantized ? sizeof(float) : 0;
   static constexpr int kPanelGroupBytes = kOutputs * (kGroup * sizeof(Weight) + kScaleBytes);
 
-  struct alignas(64) Tile {
+  struct alignas(64) PlainTile {
     Activation values[kTileRows][kGroup];
     float scales[kTileRows];
     // Where a row's integer sums start, so that the weights' offset cancels.
     int32_t starts[kTileRows];
   };
+  using Tile = std::conditional_t<Format::kInRuns, RunTile, PlainTile>;
 
   static Tile* TilesOf(const CpuOperand& operand, int row) {
     return reinterpret_cast<Tile*>(operand.data) +
@@ -59,7 +58,9 @@ struct Layout : Math<Isa> {
     Tile& tile = TilesOf(out, row)[group];
     const int slot = row % kTileRows;
     const int size = std::min(kGroup, out.depth - group * kGroup);
-    if constexpr (kQuantized) {
+    if constexpr (Format::kInRuns) {
+      Runs<Isa>::PutActivations(in, size, tile, slot);
+    } else if constexpr (kQuantized) {
       Ints rounded[kGroup / kLanes];
       tile.scales[slot] = Quantize(in, size, rounded);
       Ints sum{};
@@ -91,12 +92,8 @@ struct Layout : Math<Isa> {
       const int size = std::min(kGroup, depth - start);
       Weight weights[kGroup];
       if constexpr (kQuantized) {
-        Ints rounded[kGroup / kLanes];
         // Both transforms together multiply a dot product by `size`.
-        const float scale = Quantize(row + start, size, rounded) / static_cast<float>(size);
-        for (int i = 0; i < size / kLanes; ++i) {
-          Isa::StoreBytes(rounded[i] + Format::kWeightOffset, weights + i * kLanes);
-        }
+        const float scale = RoundWeights(row + start, size, weights) / static_cast<float>(size);
         std::memcpy(panel + size * kOutputs + output * sizeof scale, &scale, sizeof scale);
       } else {
         std::memcpy(weights, row + start, size * sizeof(float));
@@ -109,6 +106,20 @@ struct Layout : Math<Isa> {
   }
 
  private:
+  // `out` has room for a whole group. Returns the size of one unit.
+  static float RoundWeights(const float* in, int size, Weight* out) {
+    if constexpr (Format::kInRuns) {
+      return Runs<Isa>::RoundWeights(in, size, out);
+    } else {
+      Ints rounded[kGroup / kLanes];
+      const float unit = Quantize(in, size, rounded);
+      for (int i = 0; i < size / kLanes; ++i) {
+        Isa::StoreBytes(rounded[i] + Format::kWeightOffset, out + i * kLanes);
+      }
+      return unit;
+    }
+  }
+
   // Transforms a group and rounds it to [-127, 127]. Returns the size of one unit.
   static float Quantize(const float* in, int size, Ints* out) {
     return size == kGroup ? Quantize<kGroup / kLanes>(in, out)
@@ -118,46 +129,10 @@ struct Layout : Math<Isa> {
   template <int kVectors>
   static float Quantize(const float* in, Ints* out) {
     Floats x[kVectors];
+    const float unit = Hadamard<Isa>::Spread(in, x);
     SPANWISE_UNROLL
-    for (int i = 0; i < kVectors; ++i) x[i] = MixLanes(M::Load(in + i * kLanes));
-    MixVectors(x);
-    Floats largest = M::Abs(x[0]);
-    SPANWISE_UNROLL
-    for (int i = 1; i < kVectors; ++i) largest = M::Max(largest, M::Abs(x[i]));
-    // A NaN has spread over the group by now, and lives on in the unit.
-    const float unit = M::MaxOfLanes(largest) / 127;
-    const float inverse = unit > 1e-30F ? 1 / unit : 0;
-    SPANWISE_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      out[i] = (Ints(x[i] * inverse + M::kRounder) & 0x7FFFFF) - 0x400000;
-    }
+    for (int i = 0; i < kVectors; ++i) out[i] = M::Round(x[i]);
     return unit;
-  }
-
-  // The stages of the transform that pair lanes of one vector.
-  template <int kDistance = 1>
-  static Floats MixLanes(Floats x) {
-    if constexpr (kDistance == kLanes) {
-      return x;
-    } else {
-      const Floats signs = (M::LaneNumbers() & kDistance) == 0 ? M::Splat(1) : M::Splat(-1);
-      return MixLanes<2 * kDistance>(Isa::Fma(x, signs, M::template Swap<kDistance>(x)));
-    }
-  }
-
-  // The stages that pair vectors.
-  template <int kDistance = 1, int kVectors>
-  [[gnu::always_inline]] static void MixVectors(Floats (&x)[kVectors]) {
-    if constexpr (kDistance < kVectors) {
-      SPANWISE_UNROLL
-      for (int i = 0; i < kVectors; ++i) {
-        if ((i & kDistance) != 0) continue;
-        const Floats sum = x[i] + x[i + kDistance];
-        x[i + kDistance] = x[i] - x[i + kDistance];
-        x[i] = sum;
-      }
-      MixVectors<2 * kDistance>(x);
-    }
   }
 };
 

@@ -37,6 +37,8 @@ struct Math {
   }
 
   static void Store(Floats vector, float* to) { std::memcpy(to, &vector, sizeof vector); }
+  // Each must be under 2^22 in size.
+  static Ints Round(Floats vector) { return (Ints(vector + kRounder) & 0x7FFFFF) - 0x400000; }
   // Rounds to whole numbers, which must fit 16 bits.
   static void StoreShorts(Floats vector, void* to) {
     const auto shorts = __builtin_convertvector(Ints(vector + kRounder), typename Isa::Shorts);

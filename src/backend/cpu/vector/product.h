@@ -51,6 +51,7 @@ class Products {
   // Weights are read in strides of this many inputs, with one round of prefetches for each.
   static constexpr int kStrideBytes = 256;
   static constexpr int kStride = kStrideBytes / (kOutputs * sizeof(typename Format::Weight));
+  static_assert(!Format::kInRuns || kStride == kStageInputs);
 
   // How far a prefetch runs ahead of a single tile.
   static constexpr size_t kLead = 4096;
@@ -60,6 +61,13 @@ class Products {
     const std::byte* next;
     int step;  // Bytes for each stride.
   };
+
+  template <int kLines>
+  [[gnu::always_inline]] static Lookahead Fetch(Lookahead ahead) {
+    SPANWISE_UNROLL
+    for (int i = 0; i < kLines; ++i) __builtin_prefetch(ahead.next + i * 64, 0, 2);
+    return {ahead.next + ahead.step, ahead.step};
+  }
 
   static Floats Biased(Floats totals, const CpuMatrix& matrix, int output) {
     return matrix.bias ? totals + L::Load(matrix.bias + output) : totals;
@@ -105,22 +113,26 @@ class Products {
     for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = Floats{};
     for (; depth > 0; depth -= kGroup, ++in, panel += L::kPanelGroupBytes) {
       Sums sums[kRows][kVectors];
-      SPANWISE_UNROLL
-      for (int i = 0; i < kRows * kVectors; ++i) {
-        sums[i / kVectors][i % kVectors] = Start(*in, i / kVectors);
-      }
       const auto* weights = reinterpret_cast<const typename Format::Weight*>(panel);
-      const typename Format::Activation* inputs = in->values[0];
-      for (const auto* end = inputs + std::min(depth, kGroup); inputs < end;) {
+      if constexpr (Format::kInRuns) {
+        const auto fetch = [&] { ahead = Fetch<kPrefetches>(ahead); };
+        Runs<Isa>::Sum(*in, weights, std::min(depth, kGroup), fetch, sums);
+        weights += std::min(depth, kGroup) * kOutputs;
+      } else {
         SPANWISE_UNROLL
-        for (int i = 0; i < kPrefetches; ++i) __builtin_prefetch(ahead.next + i * 64, 0, 2);
-        ahead.next += ahead.step;
-        SPANWISE_UNROLL
-        for (int k = 0; k < kStride; k += Format::kDepth) {
-          Step(inputs + k, weights + k * kOutputs, sums);
+        for (int i = 0; i < kRows * kVectors; ++i) {
+          sums[i / kVectors][i % kVectors] = Start(*in, i / kVectors);
         }
-        inputs += kStride;
-        weights += kStride * kOutputs;
+        const typename Format::Activation* inputs = in->values[0];
+        for (const auto* end = inputs + std::min(depth, kGroup); inputs < end;) {
+          ahead = Fetch<kPrefetches>(ahead);
+          SPANWISE_UNROLL
+          for (int k = 0; k < kStride; k += Format::kDepth) {
+            Step(inputs + k, weights + k * kOutputs, sums);
+          }
+          inputs += kStride;
+          weights += kStride * kOutputs;
+        }
       }
       ahead.next += ahead.step * L::kScaleBytes * kOutputs / kStrideBytes;
       AddGroup(sums, *in, reinterpret_cast<const float*>(weights), totals);
