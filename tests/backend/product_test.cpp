@@ -102,6 +102,27 @@ TEST_P(Product, RowsThatAreTheWeightsDoNotOverflow) {
   }
 }
 
+TEST_P(Product, KeepsItsPrecisionAtAnySizeAndPassesOnWhatIsNotFinite) {
+  if (GetParam().on_gpu()) GTEST_SKIP() << "A GPU's numbers have other ranges.";
+  const Tensor weights = Normal(100, 192);
+  for (const float size : {1e-12F, 1e12F}) {
+    const Tensor in = Normal(1, 192, 0, size);
+    EXPECT_LT(RelativeError(Multiply(1, in, 0, 1, weights)[0], PlainProduct(in.At(0), weights)),
+              Tolerance());
+  }
+  const auto vanishing = Multiply(1, Normal(1, 192, 0, 1e-25F), 0, 1, weights);
+  for (const float output : vanishing[0]) EXPECT_LT(std::abs(output), 1e-22F);
+
+  for (const float fault : {INFINITY, NAN}) {
+    for (const int place : {3, 190}) {
+      Tensor faulty = Normal(1, 192);
+      faulty.values[place] = fault;
+      EXPECT_FALSE(std::isfinite(Multiply(1, faulty, 0, 1, weights)[0][0]));
+      EXPECT_FALSE(std::isfinite(Multiply(1, weights, 0, 1, faulty)[0][0]));
+    }
+  }
+}
+
 TEST_P(Product, NormalizesStacksBiasesScalesAndAdds) {
   const Tensor in = Normal(15, 200, 0, 7);
   const Tensor gains = Normal(1, 200, 1, 0.2F);

@@ -129,9 +129,11 @@ struct Layout : Math<Isa> {
   template <int kVectors>
   static float Quantize(const float* in, Ints* out) {
     Floats x[kVectors];
-    const float unit = Hadamard<Isa>::Spread(in, x);
+    Hadamard<Isa>::Transform(in, x);
+    const float unit = Hadamard<Isa>::UnitOf(x);
+    const float inverse = unit > 1e-30F ? 1 / unit : 0;
     SPANWISE_UNROLL
-    for (int i = 0; i < kVectors; ++i) out[i] = M::Round(x[i]);
+    for (int i = 0; i < kVectors; ++i) out[i] = M::Round(x[i] * inverse);
     return unit;
   }
 };

@@ -14,21 +14,21 @@ class Hadamard {
   static constexpr int kLanes = Isa::kLanes;
 
  public:
-  // Transforms a group and scales it to [-127, 127]. Returns the size of one unit.
   template <int kVectors>
-  [[gnu::always_inline]] static float Spread(const float* in, Floats (&x)[kVectors]) {
+  [[gnu::always_inline]] static void Transform(const float* in, Floats (&x)[kVectors]) {
     SPANWISE_UNROLL
     for (int i = 0; i < kVectors; ++i) x[i] = MixLanes(M::Load(in + i * kLanes));
     MixVectors(x);
+  }
+
+  // The unit in which the largest of a transformed group is 127.
+  template <int kVectors>
+  [[gnu::always_inline]] static float UnitOf(const Floats (&x)[kVectors]) {
     Floats largest = M::Abs(x[0]);
     SPANWISE_UNROLL
     for (int i = 1; i < kVectors; ++i) largest = M::Max(largest, M::Abs(x[i]));
     // A NaN has spread over the group by now, and lives on in the unit.
-    const float unit = M::MaxOfLanes(largest) / 127;
-    const float inverse = unit > 1e-30F ? 1 / unit : 0;
-    SPANWISE_UNROLL
-    for (int i = 0; i < kVectors; ++i) x[i] *= inverse;
-    return unit;
+    return M::MaxOfLanes(largest) / 127;
   }
 
  private:

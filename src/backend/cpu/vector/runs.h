@@ -50,18 +50,21 @@ class Runs {
   static constexpr float kSlack = 1.5F;
   // A group's 16 runs then sum to less than 2^31.
   static constexpr float kLargestFactor = 2048;
+  // Inputs whose squares vanish have no length, and so must round to 0.
+  static constexpr float kLeastUnit = 1e-18F;
 
  public:
   // Fills a whole group, in the order of the steps. Returns the size of one unit.
   static float RoundWeights(const float* in, int size, uint8_t* out) {
     Group x;
-    const float unit = Spread(in, size, x);
+    Transform(in, size, x);
     const float longest = M::MaxOfLanes(M::Max(Length(x), Length(x + kRun)));
-    const float coarser = std::max(1.0F, longest / (kWeightLength - kSlack));
+    const float unit =
+        std::max({Hadamard<Isa>::UnitOf(x), longest * (1 / (kWeightLength - kSlack)), kLeastUnit});
     Bits rounded[kStageInputs];
     SPANWISE_UNROLL
     for (int i = 0; i < kStageInputs; ++i) {
-      rounded[i] = Bits(M::Round(x[i] * (1 / coarser)) + Format::kWeightOffset);
+      rounded[i] = Round(x[i], M::Splat(1 / unit)) + Format::kWeightOffset;
     }
     int32_t words[Isa::kLanes][kRunSteps];
     SPANWISE_UNROLL
@@ -71,26 +74,26 @@ class Runs {
       for (int stage = 0; stage < Isa::kLanes; ++stage) words[stage][step] = lanes[stage];
     }
     std::memcpy(out, words, sizeof words);
-    return unit * coarser;
+    return unit;
   }
 
   static void PutActivations(const float* in, int size, RunTile& tile, int slot) {
     Group x;
-    const float unit = Spread(in, size, x);
+    Transform(in, size, x);
     const Floats finest[2] = {FinestUnit(x), FinestUnit(x + kRun)};
-    const float fine = std::max(1.0F, M::MaxOfLanes(M::Max(finest[0], finest[1]))) / kLargestFactor;
-    tile.scales[slot] = unit * fine;
+    const float unit = tile.scales[slot] =
+        std::max(M::MaxOfLanes(M::Max(finest[0], finest[1])) / kLargestFactor, kLeastUnit);
 
     Bits rounded[kStageInputs];
     Ints factors[2];
     Bits starts[2] = {};
     SPANWISE_UNROLL
     for (int run = 0; run < 2; ++run) {
-      factors[run] = M::Round(finest[run] / fine) + 1;
-      const Floats inverse = 1 / (__builtin_convertvector(factors[run], Floats) * fine);
+      factors[run] = M::Round(finest[run] / unit) + 1;
+      const Floats inverse = 1 / (__builtin_convertvector(factors[run], Floats) * unit);
       SPANWISE_UNROLL
       for (int i = run * kRun; i < (run + 1) * kRun; ++i) {
-        rounded[i] = Bits(M::Round(x[i] * inverse));
+        rounded[i] = Round(x[i], inverse);
         starts[run] -= rounded[i];
       }
     }
@@ -158,16 +161,15 @@ class Runs {
   }
 
   // A half group has one run in each lane, so its first four stages take those of the last four.
-  [[gnu::always_inline]] static float Spread(const float* in, int size, Group& x) {
-    if (size == kGroup) return Hadamard<Isa>::Spread(in, x);
+  [[gnu::always_inline]] static void Transform(const float* in, int size, Group& x) {
+    if (size == kGroup) return Hadamard<Isa>::Transform(in, x);
     Floats half[kRun];
-    const float unit = Hadamard<Isa>::Spread(in, half);
+    Hadamard<Isa>::Transform(in, half);
     SPANWISE_UNROLL
     for (int i = 0; i < kRun; ++i) {
       x[i] = half[i];
       x[kRun + i] = M::template Swap<Isa::kLanes / 2>(half[i]);
     }
-    return unit;
   }
 
   [[gnu::always_inline]] static Floats Length(const Floats* run) {
@@ -186,6 +188,11 @@ class Runs {
       largest = M::Max(largest, M::Max(either, M::Abs(run[i] + run[i + 1])));
     }
     return M::Max(largest * (1.0F / 127), Length(run) * (1 / (kActivationLength - kSlack)));
+  }
+
+  // Only the low 16 bits are right.
+  static Bits Round(Floats x, Floats factor) {
+    return Bits(Isa::Fma(x, factor, M::Splat(M::kRounder)));
   }
 
   static Ints Join(Bits low, Bits high) { return Ints((low & 0xFFFF) | high << 16); }
