@@ -24,6 +24,8 @@ struct Avx2 {
   using Shorts = int16_t __attribute__((vector_size(16)));
   static constexpr int kLanes = 8;
   static constexpr int kTileVectors = 2;
+  static constexpr int kPrefetchLevel = 3;
+  static constexpr int PrefetchLead(int rows) { return 512 + 256 * rows; }
 
   static __m128i Load16(const void* from) {
     return _mm_loadu_si128(static_cast<const __m128i_u*>(from));

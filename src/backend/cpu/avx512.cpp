@@ -25,6 +25,8 @@ struct Avx512 {
   using Shorts = int16_t __attribute__((vector_size(32)));
   static constexpr int kLanes = 16;
   static constexpr int kTileVectors = 4;
+  static constexpr int kPrefetchLevel = 2;
+  static constexpr int PrefetchLead(int /*rows*/) { return 4096; }
   // GCC 12 warns of its own headers where these intrinsics are used without a mask.
   static constexpr __mmask16 kAll = 0xFFFF;
 

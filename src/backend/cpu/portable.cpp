@@ -12,6 +12,8 @@ struct Portable {
   using Shorts = uint16_t __attribute__((vector_size(8)));
   static constexpr int kLanes = 4;
   static constexpr int kTileVectors = 2;
+  static constexpr int kPrefetchLevel = 2;
+  static constexpr int PrefetchLead(int /*rows*/) { return 4096; }
 
   static Floats Fma(Floats a, Floats b, Floats c) { return a * b + c; }
   static bool AnyGreater(Floats a, Floats b) {

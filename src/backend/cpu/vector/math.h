@@ -1,10 +1,11 @@
 // Arithmetic on vectors of floats, for any instruction set.
 //
 // An instruction set `Isa` gives: the vector types Floats, Ints, Bits and Shorts, of kLanes lanes;
-// kTileVectors, how many vectors wide a tile of kTileRows rows can be in its registers; Fma;
-// AnyGreater; LoadHalves for f16; LoadBrains for bf16; DotPairs, which adds to each lane the
-// products of its two 16-bit numbers; Keep, which stops the compiler from removing a value; and
-// Int8, its way of multiplying 8-bit numbers, described in formats.h.
+// kTileVectors, how many vectors wide a tile of kTileRows rows can be in its registers;
+// PrefetchLead and kPrefetchLevel, how many bytes ahead and into which cache a few rows fetch their
+// weights; Fma; AnyGreater; LoadHalves for f16; LoadBrains for bf16; DotPairs, which adds to each
+// lane the products of its two 16-bit numbers; Keep, which stops the compiler from removing a
+// value; and Int8, its way of multiplying 8-bit numbers, described in formats.h.
 #pragma once
 
 #include "backend/cpu/kernels.h"

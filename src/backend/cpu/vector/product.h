@@ -53,9 +53,6 @@ class Products {
   static constexpr int kStride = kStrideBytes / (kOutputs * sizeof(typename Format::Weight));
   static_assert(!Format::kInRuns || kStride == kStageInputs);
 
-  // How far a prefetch runs ahead of a single tile.
-  static constexpr size_t kLead = 4096;
-
   // Weights that are fetched from memory while earlier ones are multiplied.
   struct Lookahead {
     const std::byte* next;
@@ -65,7 +62,8 @@ class Products {
   template <int kLines>
   [[gnu::always_inline]] static Lookahead Fetch(Lookahead ahead) {
     SPANWISE_UNROLL
-    for (int i = 0; i < kLines; ++i) __builtin_prefetch(ahead.next + i * 64, 0, 2);
+    for (int i = 0; i < kLines; ++i)
+      __builtin_prefetch(ahead.next + i * 64, 0, kLines > 1 ? Isa::kPrefetchLevel : 2);
     return {ahead.next + ahead.step, ahead.step};
   }
 
@@ -79,12 +77,13 @@ class Products {
   static void ForEachRow(const Product& product, const CpuBuffer* out, const Finish& finish) {
     const CpuMatrix& matrix = product.matrix;
     const int tiles = DivideUp(product.rows.end - product.rows.begin, kTileRows);
+    const size_t lead = Isa::PrefetchLead(product.rows.end - product.rows.begin);
     for (int panel = product.panels.begin; panel < product.panels.end; ++panel) {
       const std::byte* weights = matrix.data + panel * matrix.panel_bytes;
       for (int tile = 0; tile < tiles; ++tile) {
         // A single tile runs just behind its own prefetches. Several share those of the next panel.
         const Lookahead ahead = {
-            weights + (tiles == 1 ? kLead : matrix.panel_bytes + matrix.panel_bytes * tile / tiles),
+            weights + (tiles == 1 ? lead : matrix.panel_bytes + matrix.panel_bytes * tile / tiles),
             DivideUp(kStrideBytes, tiles)};
         const int first = product.rows.begin + tile * kTileRows;
         const int rows = std::min(kTileRows, product.rows.end - first);

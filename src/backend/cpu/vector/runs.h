@@ -30,7 +30,7 @@ struct alignas(32) RunTile {
   float scales[kTileRows];
 };
 
-// Isa::Int8 gives Two, a panel's two vectors; Begin and Continue, a run's steps; and Widen.
+// Isa gives Sqrt. Its Int8 gives Two, a panel's vectors; Begin and Continue, the steps; and Widen.
 template <class Isa>
 class Runs {
   using M = Math<Isa>;

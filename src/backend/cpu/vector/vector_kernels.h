@@ -73,7 +73,7 @@ class VectorKernels final : public Kernels {
 
   double SpinReads(std::span<const std::byte> memory) const override {
     for (size_t at = 0; at < memory.size(); at += 64) {
-      __builtin_prefetch(memory.data() + at + 4096);
+      __builtin_prefetch(memory.data() + at + Isa::PrefetchLead(1));
       auto line = L::Load(reinterpret_cast<const float*>(memory.data() + at));
       Isa::Keep(line);
     }
