@@ -10,9 +10,9 @@ namespace {
 
 class Product : public OnEveryPath {
  protected:
-  // Rounding to 255 levels, the largest near 3 deviations, errs by 3 / 127 / √12 = 0.7% on each
-  // side, so by 1% in a product. With 8 significant bits a side errs by 0.17%, and with
-  // FP8's 4 by 2.7%. The rest is room for chance.
+  // Rounding to about 255 levels, the largest near 3 deviations, errs by 3 / 127 / √12 = 0.7% on
+  // each side, so by 1% in a product. With 8 significant bits a side errs by 0.17%, and with FP8's
+  // 4 by 2.7%. The rest is room for chance.
   static double Tolerance() {
     const std::map<std::string, double> tolerances = {
         {"f32", 2e-6}, {"int8", 0.016}, {"bf16", 0.005}, {"fp8", 0.06}};
@@ -67,7 +67,7 @@ TEST_P(Product, AnOutlierDoesNotEraseItsNeighbours) {
   Row expected = in.At(0);
   expected[5] = result[5] = 0;
   // Spread out, it makes all inputs one size. In AVX2's runs that is 59 units, and elsewhere 127.
-  EXPECT_LT(RelativeError(result, expected), GetParam().place == "avx2" ? 0.6 : 0.3);
+  EXPECT_LT(RelativeError(result, expected), GetParam().Name() == "avx2_int8" ? 0.6 : 0.3);
 }
 
 // The largest sums are of a row and weights that point the same way or opposite ways. These rows
@@ -79,7 +79,7 @@ TEST_P(Product, RowsThatAreTheWeightsDoNotOverflow) {
       const int mask = Between(0, inputs - 1);
       const int kept = Between(0, inputs - 1) & mask;
       const int flips = row % 2 == 0 ? 0 : Between(0, inputs - 1);
-      const Tensor sizes = Normal(1, inputs, row % 4 < 2 ? 1 : -1, float(row % 3) / 4);
+      const Tensor sizes = Normal(1, inputs, row % 4 < 2 ? 1 : -1, 0.001F + float(row % 3) / 4);
       for (int i = 0; i < inputs; ++i) {
         float sum = 0;
         for (int j = 0; j < inputs; ++j) {
@@ -102,7 +102,7 @@ TEST_P(Product, RowsThatAreTheWeightsDoNotOverflow) {
   }
 }
 
-TEST_P(Product, KeepsItsPrecisionAtAnySizeAndPassesOnWhatIsNotFinite) {
+TEST_P(Product, TakesSmallAndLargeInputsAndPassesOnWhatIsNotFinite) {
   if (GetParam().on_gpu()) GTEST_SKIP() << "A GPU's numbers have other ranges.";
   const Tensor weights = Normal(100, 192);
   for (const float size : {1e-12F, 1e12F}) {

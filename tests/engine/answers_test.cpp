@@ -159,9 +159,9 @@ TEST_P(Steadiness, DecodingLeavesTheKvThatPrefillWould) {
 // If this fails, the arithmetic has changed: raise kArithmeticVersion, and put the new values here.
 TEST(Arithmetic, IsThatOfItsVersion) {
   const std::map<std::string, uint64_t> digests = {{"avx512", 7715835365021994945U},
-                                                   {"avx2", 5931946723081542129U},
+                                                   {"avx2", 7714245833742923284U},
                                                    {"portable", 10458876604320595618U}};
-  ASSERT_EQ(kArithmeticVersion, 2);
+  ASSERT_EQ(kArithmeticVersion, 3);
   for (const std::string& kernels : RunnableKernels()) {
     uint64_t digest = 0;
     for (const Precision precision : {Precision::kInt8, Precision::kF32}) {

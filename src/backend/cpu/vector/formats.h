@@ -3,7 +3,8 @@
 // A format says how kDepth inputs are multiplied into a vector of outputs: the types Activation,
 // Weight, Weights and Sums, and the functions LoadWeights, Broadcast and Dot. One whose weights are
 // bytes also gives kWeightOffset, which is added to each of them, and StoreActivations.
-// With kInRuns, it rounds and multiplies as runs.h says instead.
+// With kInRuns, what runs.h asks for takes the place of LoadWeights, Broadcast and
+// StoreActivations.
 #pragma once
 
 #include "backend/cpu/vector/runs.h"

@@ -1,5 +1,5 @@
 // In 8 bits, each group of activations and of weights goes through a Hadamard transform first. That
-// leaves their dot product as it was, and spreads an outlier evenly over its group, where it would
+// only scales their dot product, and spreads an outlier evenly over its group, where it would
 // otherwise take the whole range and round its neighbours to zero.
 #pragma once
 

@@ -59,6 +59,7 @@ class Products {
     int step;  // Bytes for each stride.
   };
 
+  // A line at a time is the next panel's, which must not crowd this one out of the first cache.
   template <int kLines>
   [[gnu::always_inline]] static Lookahead Fetch(Lookahead ahead) {
     SPANWISE_UNROLL

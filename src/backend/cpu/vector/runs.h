@@ -4,7 +4,8 @@
 // - Weights are stored 128 higher, so under 256. Neither of a pair of activations, nor their sum,
 //   is over 128 in size. So the instruction never saturates.
 // - A run's sum starts at -128 times its activations, which cancels the offset, and may wrap on the
-//   way. It ends at a dot product, and that is at most the product of the two runs' lengths.
+//   way. It ends at a dot product, and that is at most the product of the two runs' Euclidean
+//   lengths, which are limited.
 // To win back the precision, each run of activations has a unit of its own: a whole factor times
 // its group's. The instruction that widens the sum to 32 bits multiplies by the factor for free.
 //
@@ -20,7 +21,7 @@ inline constexpr int kRun = 8;
 inline constexpr int kRunSteps = kRun / 2;
 inline constexpr int kStageInputs = 2 * kRun;
 
-struct alignas(32) RunTile {
+struct alignas(64) RunTile {
   struct Row {
     int32_t inputs[kRunSteps];
     int32_t starts;
@@ -30,7 +31,7 @@ struct alignas(32) RunTile {
   float scales[kTileRows];
 };
 
-// Isa gives Sqrt. Its Int8 gives Two, a panel's vectors; Begin and Continue, the steps; and Widen.
+// Isa gives Sqrt. Its Int8 gives Two, a panel's vectors; Begin and Continue, the steps; and Scale.
 template <class Isa>
 class Runs {
   using M = Math<Isa>;
@@ -39,10 +40,10 @@ class Runs {
   using Floats = typename Isa::Floats;
   using Ints = typename Isa::Ints;
   using Bits = typename Isa::Bits;
-  using Group = Floats[kStageInputs];
-  static_assert(sizeof(Group) == kGroup * sizeof(float));
+  using Group = Floats[kGroup / Isa::kLanes];
+  static_assert(kGroup / Isa::kLanes == kStageInputs);
 
-  // The longest runs, divided between the two sides so that real models lose least.
+  // The limits on a run's length, shared between the two sides so that real models lose least.
   static constexpr float kWeightLength = 195;
   static constexpr float kActivationLength = 168;
   static_assert(kWeightLength * kActivationLength < 1 << 15);
@@ -50,7 +51,8 @@ class Runs {
   static constexpr float kSlack = 1.5F;
   // A group's 16 runs then sum to less than 2^31.
   static constexpr float kLargestFactor = 2048;
-  // Inputs whose squares vanish have no length, and so must round to 0.
+  // Inputs whose squares vanish have no length, and so must round to 0. Those whose squares
+  // overflow, from about 1e17, give NaN. A NaN stays in a unit by being first in std::max.
   static constexpr float kLeastUnit = 1e-18F;
 
  public:
@@ -64,7 +66,7 @@ class Runs {
     Bits rounded[kStageInputs];
     SPANWISE_UNROLL
     for (int i = 0; i < kStageInputs; ++i) {
-      rounded[i] = Round(x[i], M::Splat(1 / unit)) + Format::kWeightOffset;
+      rounded[i] = LowBits(x[i], M::Splat(1 / unit)) + Format::kWeightOffset;
     }
     int32_t words[Isa::kLanes][kRunSteps];
     SPANWISE_UNROLL
@@ -89,11 +91,12 @@ class Runs {
     Bits starts[2] = {};
     SPANWISE_UNROLL
     for (int run = 0; run < 2; ++run) {
+      // Upwards, so that the run's unit is never finer than it may be.
       factors[run] = M::Round(finest[run] / unit) + 1;
       const Floats inverse = 1 / (__builtin_convertvector(factors[run], Floats) * unit);
       SPANWISE_UNROLL
       for (int i = run * kRun; i < (run + 1) * kRun; ++i) {
-        rounded[i] = Round(x[i], inverse);
+        rounded[i] = LowBits(x[i], inverse);
         starts[run] -= rounded[i];
       }
     }
@@ -111,7 +114,7 @@ class Runs {
     }
   }
 
-  // Of one group of `size` inputs. Calls fetch() once for each stage.
+  // Of one group of `size` inputs, at least three stages. Calls fetch() once for each stage.
   template <int kRows, class Fetch>
   [[gnu::always_inline]] static void Sum(const RunTile& tile, const uint8_t* panel, int size,
                                          const Fetch& fetch, Ints (&sums)[kRows][2]) {
@@ -156,11 +159,11 @@ class Runs {
 
   template <class Take>
   [[gnu::always_inline]] static void End(Two runs, int32_t factors, int row, const Take& take) {
-    take(row, 0, Format::Widen(runs.left, Ints{} + factors));
-    take(row, 1, Format::Widen(runs.right, Ints{} + factors));
+    take(row, 0, Format::Scale(runs.left, Ints{} + factors));
+    take(row, 1, Format::Scale(runs.right, Ints{} + factors));
   }
 
-  // A half group has one run in each lane, so its first four stages take those of the last four.
+  // A half group has four stages: stage i takes the runs of lanes i and i + 4.
   [[gnu::always_inline]] static void Transform(const float* in, int size, Group& x) {
     if (size == kGroup) return Hadamard<Isa>::Transform(in, x);
     Floats half[kRun];
@@ -179,7 +182,8 @@ class Runs {
     return Isa::Sqrt(squares);
   }
 
-  // The least unit in which a run of activations keeps within both limits.
+  // The least unit in which a run of activations keeps within the limits on pairs and on length.
+  // Rounding can take a pair's sum from 127 to 128.
   [[gnu::always_inline]] static Floats FinestUnit(const Floats* run) {
     Floats largest{};
     SPANWISE_UNROLL
@@ -190,8 +194,8 @@ class Runs {
     return M::Max(largest * (1.0F / 127), Length(run) * (1 / (kActivationLength - kSlack)));
   }
 
-  // Only the low 16 bits are right.
-  static Bits Round(Floats x, Floats factor) {
+  // The product, rounded, is in the low 16.
+  static Bits LowBits(Floats x, Floats factor) {
     return Bits(Isa::Fma(x, factor, M::Splat(M::kRounder)));
   }
 
