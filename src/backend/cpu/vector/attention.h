@@ -36,7 +36,6 @@ struct WordFormat {
 template <class Isa, bool kShort>
 class Attention {
   using Format = WordFormat<Isa, kShort>;
-  using Bits = typename Isa::Bits;
   using M = Math<Isa>;
   using Floats = typename Isa::Floats;
   using Block = KvBlock<Isa, kShort>;
@@ -308,8 +307,7 @@ class Attention {
     SPANWISE_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const auto rounded = [&](int at) {
-        return Bits(
-            Isa::Fma(M::Load(rows[row] + at), M::Splat(factors[row]), M::Splat(M::kRounder)));
+        return M::RoundProduct(M::Load(rows[row] + at), M::Splat(factors[row]));
       };
       SPANWISE_UNROLL
       for (int at = 0; at < kBlock; at += 2 * kLanes)

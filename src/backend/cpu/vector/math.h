@@ -40,6 +40,8 @@ struct Math {
   static void Store(Floats vector, float* to) { std::memcpy(to, &vector, sizeof vector); }
   // Each must be under 2^22 in size.
   static Ints Round(Floats vector) { return (Ints(vector + kRounder) & 0x7FFFFF) - 0x400000; }
+  // The result is in the low 16 bits of each lane, and the rest are not 0.
+  static Bits RoundProduct(Floats a, Floats b) { return Bits(Isa::Fma(a, b, Splat(kRounder))); }
   // Rounds to whole numbers, which must fit 16 bits.
   static void StoreShorts(Floats vector, void* to) {
     const auto shorts = __builtin_convertvector(Ints(vector + kRounder), typename Isa::Shorts);

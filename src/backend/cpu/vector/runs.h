@@ -66,7 +66,7 @@ class Runs {
     Bits rounded[kStageInputs];
     SPANWISE_UNROLL
     for (int i = 0; i < kStageInputs; ++i) {
-      rounded[i] = LowBits(x[i], M::Splat(1 / unit)) + Format::kWeightOffset;
+      rounded[i] = M::RoundProduct(x[i], M::Splat(1 / unit)) + Format::kWeightOffset;
     }
     int32_t words[Isa::kLanes][kRunSteps];
     SPANWISE_UNROLL
@@ -96,7 +96,7 @@ class Runs {
       const Floats inverse = 1 / (__builtin_convertvector(factors[run], Floats) * unit);
       SPANWISE_UNROLL
       for (int i = run * kRun; i < (run + 1) * kRun; ++i) {
-        rounded[i] = LowBits(x[i], inverse);
+        rounded[i] = M::RoundProduct(x[i], inverse);
         starts[run] -= rounded[i];
       }
     }
@@ -192,11 +192,6 @@ class Runs {
       largest = M::Max(largest, M::Max(either, M::Abs(run[i] + run[i + 1])));
     }
     return M::Max(largest * (1.0F / 127), Length(run) * (1 / (kActivationLength - kSlack)));
-  }
-
-  // The product, rounded, is in the low 16.
-  static Bits LowBits(Floats x, Floats factor) {
-    return Bits(Isa::Fma(x, factor, M::Splat(M::kRounder)));
   }
 
   static Ints Join(Bits low, Bits high) { return Ints((low & 0xFFFF) | high << 16); }
